@@ -1,0 +1,1 @@
+"""Speed and coverage studies: ``python -m benchmarks``."""

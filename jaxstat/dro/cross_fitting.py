@@ -1,0 +1,182 @@
+"""Cross-fitting, repeated until the answer no longer hinges on the random split."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxstat.dro import nuisances as default
+from jaxstat.dro.moments import Nuisances, Sites, moments
+from jaxstat.engine.folds import Tiles, deal
+from jaxstat.engine.precision import full_precision
+
+MAX_RATIO = 1e3  # larger density ratios are clipped
+MAX_REPEATS = 100
+_MIN_REPEATS = 3  # the fewest splits whose spread is worth measuring
+_SPLIT_NOISE = 0.1  # the splits may add this share of the moments' standard error
+_ROWS_FOR_ONE_SPLIT = 30  # effective rows per column at which one logistic split is quiet enough
+
+
+class CrossFit(NamedTuple):
+    nuisances: Nuisances
+    n_repeats: Array
+    status: Array  # the worst ``engine.Status`` of the nuisance fits
+
+
+class Split(NamedTuple):
+    """One split's folds and predictions, in the layout of ``Nuisances``. None where not fitted."""
+
+    fold: Array
+    status: Array
+    probabilities: Array | None = None
+    target_probabilities: Array | None = None
+    density_ratios: Array | None = None
+
+
+class Repeats(NamedTuple):
+    """Sums over the splits so far."""
+
+    count: Array
+    totals: Nuisances  # ``probabilities`` are weighted by the ratios, so moments average exactly
+    moments: Array  # (p, L)
+    squared_moments: Array  # (p, L)
+    status: Array
+
+    def result(self) -> CrossFit:
+        """Nuisances whose moments are the mean of the splits' moments."""
+        weighted, on_target, ratios = self.totals
+        count = self.count.astype(ratios.dtype)
+        mean = Nuisances(weighted / ratios[:, None], on_target / count, ratios / count)
+        return CrossFit(mean, self.count, self.status)
+
+
+@partial(jax.jit, static_argnames=("n_sources", "n_classes", "n_folds", "n_repeats", "shift"))
+@full_precision
+def cross_fit(
+    key: Array,
+    sites: Sites,
+    *,
+    n_sources: int,
+    n_classes: int,
+    n_folds: int = 5,
+    n_repeats: int | None = None,
+    shift: bool = True,
+) -> CrossFit:
+    """Fit the default nuisance models out of fold, averaged over random splits.
+
+    The models standardise the columns and add an intercept of their own. ``shift=False`` takes
+    every density ratio to be 1. ``n_repeats=None`` adds splits until their noise is a tenth of the
+    moments' standard error; give a number to differentiate through the fits in reverse mode.
+    """
+    features = default.nuisance_features(sites, n_sources)
+
+    def add_split(repeats: Repeats) -> Repeats:
+        split = fit_split(
+            key, repeats.count, sites, features, n_sources, n_classes, n_folds, True, shift
+        )
+        return add(repeats, sites, features, split)
+
+    repeats = no_repeats(features, n_sources, n_classes)
+    if n_repeats is None:
+        repeats = lax.while_loop(lambda so_far: ~settled(so_far, features), add_split, repeats)
+    else:
+        repeats = lax.fori_loop(0, n_repeats, lambda _, so_far: add_split(so_far), repeats)
+    return repeats.result()
+
+
+def fit_split(
+    key: Array,
+    repeat: Array,
+    sites: Sites,
+    features: Sites,
+    n_sources: int,
+    n_classes: int,
+    n_folds: int,
+    outcome: bool,
+    density: bool,
+) -> Split:
+    """Split the sources into folds, and fit the default models asked for."""
+    assert features.weights is not None
+    tiles = deal_folds(key, repeat, sites.sources, sites.y, features.weights, n_sources, n_folds)
+    training = default.training_rows(features, tiles, n_sources, n_folds)
+    split = Split(tiles.fold, jnp.zeros((), jnp.int32))
+    if outcome:
+        *predictions, status = default.outcome_probabilities(
+            features, training, tiles.fold, n_classes
+        )
+        split = Split(tiles.fold, status, *predictions)
+    if density and not (sites.pooled and n_sources == 1):
+        ratios, status = default.density_ratios(features, training, tiles.fold, sites.pooled)
+        split = split._replace(density_ratios=ratios, status=jnp.maximum(split.status, status))
+    return split
+
+
+def deal_folds(
+    key: Array,
+    repeat: Array,
+    sources: Array,
+    y: Array,
+    weights: Array,
+    n_sources: int,
+    n_folds: int,
+) -> Tiles:
+    """The folds of split number ``repeat``, stratified by source and class."""
+    # Draws are keyed by ids counting up from 0, so splits count down from the other end.
+    key = jax.random.fold_in(key, ~repeat.astype(jnp.uint32))
+    return deal(key, sources, y, weights > 0, n_sources, n_folds)
+
+
+def no_repeats(features: Sites, n_sources: int, n_classes: int) -> Repeats:
+    """The sums before the first split."""
+    (n, d), N, K = features.X.shape, len(features.target()[0]), n_classes - 1
+    zeros = partial(jnp.zeros, dtype=features.X.dtype)
+    totals = Nuisances(zeros((n, K)), zeros((N, n_sources, K)), zeros(n))
+    zero = jnp.zeros((), jnp.int32)
+    return Repeats(zero, totals, zeros((d * K, n_sources)), zeros((d * K, n_sources)), zero)
+
+
+def add(repeats: Repeats, sites: Sites, features: Sites, split: Split) -> Repeats:
+    """Add one split to the sums. A split without density ratios has no shift."""
+    _, status, held_out, on_target, ratios = split
+    assert held_out is not None
+    assert on_target is not None
+    if sites.pooled:
+        # A row that doubles as a target row keeps the prediction that did not see its label.
+        own = jax.nn.one_hot(sites.sources, on_target.shape[1], dtype=bool)
+        on_target = jnp.where(own[:, :, None], held_out[:, None], on_target)
+    ratios = jnp.ones_like(held_out[:, 0]) if ratios is None else jnp.clip(ratios, 1e-20, MAX_RATIO)
+    nuisances = Nuisances(held_out, on_target, ratios)
+    weighted = nuisances.probabilities * nuisances.density_ratios[:, None]
+    U = moments(features, nuisances)
+    return Repeats(
+        repeats.count + 1,
+        jax.tree.map(jnp.add, repeats.totals, nuisances._replace(probabilities=weighted)),
+        repeats.moments + U,
+        repeats.squared_moments + U**2,
+        jnp.maximum(repeats.status, status),
+    )
+
+
+def settled(repeats: Repeats, features: Sites, logistic: bool = True) -> Array:
+    """Whether more splits would change no source's moments by much, against their standard error.
+
+    ``logistic`` says that the models are the default ones, which need one split if the sources
+    are large. Other learners can be noisy at any size, so their spread is always measured.
+    """
+    nuisances, count = repeats.result().nuisances, repeats.count.astype(repeats.moments.dtype)
+    shares = features.source_shares(nuisances.n_sources)
+    squared_terms = (nuisances.residuals(features.y) ** 2).sum(1) * (features.X**2).sum(1)
+    sampling_variance = squared_terms @ shares**2
+    scatter = (repeats.squared_moments - repeats.moments**2 / count).sum(0)
+    quiet = scatter <= _SPLIT_NOISE**2 * sampling_variance * count * (count - 1)
+    large = effective_rows(shares, nuisances) >= _ROWS_FOR_ONE_SPLIT * features.X.shape[1]
+    steady = (quiet & (count >= _MIN_REPEATS)) | (large & logistic)
+    return (count > 0) & (steady.all() | (count >= MAX_REPEATS))
+
+
+def effective_rows(source_shares: Array, nuisances: Nuisances) -> Array:
+    """(L,): how many rows from the target each source is worth, (Σwω)²/Σ(wω)²."""
+    ratios = nuisances.density_ratios
+    return (ratios @ source_shares) ** 2 / (ratios**2 @ source_shares**2)

@@ -1,0 +1,145 @@
+"""What a fit says about each source: its weight and risk, how it differs, how it overlaps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jaxstat.dro.cross_fitting import MAX_RATIO, MAX_REPEATS
+from jaxstat.dro.estimator.data import Data
+from jaxstat.dro.estimator.programs import Fitted
+from jaxstat.frontend.labels import readable
+from jaxstat.frontend.summary import Summary
+
+_FEW_ROWS, _TOO_FEW_ROWS = 20, 10  # per coefficient
+_POOR_OVERLAP = 0.1  # the share of a source's rows that count
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnostics:
+    """Per-source figures, and two views of how heterogeneous the sources are.
+
+    Attributes:
+        sources: a row per source. ``weight`` is its worst-case weight, and ``risk`` the target's
+            log loss if its law of y given x holds. ``effective_rows`` is what it is worth after
+            reweighting to the target; ``mean_ratio`` should be near 1, and falls if the target has
+            rows unlike any of its own; ``clipped`` is the share of density ratios cut at 1000.
+        distances: between the sources' moments, on standardised columns.
+        singular_values: of the matrix of moments, one per source.
+        notes: what the fit warned of.
+    """
+
+    sources: pd.DataFrame
+    distances: pd.DataFrame
+    singular_values: np.ndarray
+    notes: list[str]
+
+    @property
+    def least_singular_value(self) -> float:
+        """Near 0, the weights are ill determined, though the coefficients need not be.
+
+        It is exactly 0 when there are more sources than coefficients.
+        """
+        return float(self.singular_values[-1])
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.sources.copy()
+
+    def summary(self) -> Summary:
+        between = self.distances.to_numpy()[np.triu_indices(len(self.distances), 1)]
+        facts = {"Least singular value of the moments": f"{self.least_singular_value:.3g}"}
+        if between.size:
+            facts["Distances between sources"] = f"{between.min():.3g} to {between.max():.3g}"
+        return Summary(
+            "CG-DRO diagnostics", facts, by_readable_name(self.sources), notes=self.notes
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def by_readable_name(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis(pd.Index(readable(table.index), name=table.index.name))
+
+
+def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
+    """``adaptive`` says that the number of splits was left to the fit."""
+    weights, U = data.labelled.weights, fitted.moments
+    sources = np.asarray(data.sites.sources)[: len(weights)]
+    ratios = np.asarray(fitted.crossed.nuisances.density_ratios)[: len(weights)]
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(sources, values)
+
+    index = pd.Index(data.sources, name="source")
+    columns = {
+        "rows": data.source_rows,
+        "weight": fitted.saddle.gamma,
+        "risk": fitted.saddle.risks,
+        "effective_rows": total(weights * ratios) ** 2 / total((weights * ratios) ** 2),
+        "mean_ratio": total(weights * ratios) / total(weights),
+        "clipped": total(ratios >= 0.999 * MAX_RATIO) / data.source_rows,
+    }
+    table = pd.DataFrame(columns, index)
+    distances = pd.DataFrame(np.linalg.norm(U[:, :, None] - U[:, None], axis=0), index, index)
+    singular_values = np.zeros(len(index))
+    singular_values[: min(U.shape)] = (
+        np.linalg.svd(U, compute_uv=False) if np.isfinite(U).all() else np.nan
+    )
+
+    notes = _size_notes(table, len(U)) + _overlap_notes(table)
+    if adaptive and fitted.crossed.n_repeats >= MAX_REPEATS:
+        notes.append(
+            f"After {MAX_REPEATS} random splits the moments still vary with the seed. Set a larger "
+            "n_repeats, or use steadier nuisance models."
+        )
+    return Diagnostics(table, distances, singular_values, notes)
+
+
+def name_sources(details: pd.Series) -> str:
+    """Such as "0.1 (17 rows), 3.5 (59 rows)"."""
+    pairs = zip(readable(details.index), details, strict=True)
+    return ", ".join(f"{name} ({detail})" for name, detail in pairs)
+
+
+def _size_notes(table: pd.DataFrame, n_coefficients: int) -> list[str]:
+    rows, notes = table["rows"], []
+    tiny = rows < _TOO_FEW_ROWS * n_coefficients
+    small = ~tiny & (rows < _FEW_ROWS * n_coefficients)
+    if tiny.any():
+        notes.append(
+            f"Too small to trust, with under {_TOO_FEW_ROWS} rows for each of {n_coefficients} "
+            f"coefficients: source {name_sources(rows[tiny].map('{} rows'.format))}. Intervals may "
+            "be unbounded or miss. Merge such a source with a similar one, or drop it."
+        )
+    if small.any():
+        notes.append(
+            f"Small, with under {_FEW_ROWS} rows for each of {n_coefficients} coefficients: source "
+            f"{name_sources(rows[small].map('{} rows'.format))}. Intervals may cover less often "
+            "than stated."
+        )
+    return notes
+
+
+def _overlap_notes(table: pd.DataFrame) -> list[str]:
+    poor = (
+        (table["effective_rows"] < _POOR_OVERLAP * table["rows"])
+        | ~table["mean_ratio"].between(0.5, 2)
+        | (table["clipped"] > 0)
+    )
+    if not poor.any():
+        return []
+    details = table[poor].apply(
+        lambda row: (
+            f"effective sample size {row['effective_rows']:.0f} of {row['rows']:.0f} rows, mean "
+            f"density ratio {row['mean_ratio']:.2g}"
+        ),
+        axis=1,
+    )
+    return [
+        f"Poor overlap with the target: source {name_sources(details)}. Its moments rest on "
+        "extrapolation. Restrict the target to rows that the sources resemble, or drop the source."
+    ]

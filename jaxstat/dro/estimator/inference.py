@@ -1,0 +1,192 @@
+"""The result of ``CGDRO.infer``: intervals, tests, and their reports."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logsumexp, softmax
+
+from jaxstat.dro.estimator.diagnostics import Diagnostics, by_readable_name
+from jaxstat.dro.estimator.model import Model
+from jaxstat.dro.estimator.rules import Quantities, Rule
+from jaxstat.frontend import plots
+from jaxstat.frontend.contrasts import as_contrasts
+from jaxstat.frontend.labels import readable
+from jaxstat.frontend.options import count_tails
+from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.tables import as_numbers, as_table, row_labels
+
+METHODS = {
+    "perturbation": "perturbation (the union over drawn weights)",
+    "wald": "Wald (a comparator: it takes the weights as known, and can under-cover)",
+    "bootstrap": "percentile bootstrap (a comparator: it can under-cover at ties and the boundary)",
+}
+_FLOATS_AT_ONCE = 4_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Inference:
+    """Pointwise confidence sets for a CG-DRO fit.
+
+    A *contrast* is a parameter's name, a dict from names to multipliers, a vector in the order of
+    ``param_names_``, or a list or matrix of those. ``alternative`` is "two-sided", "greater" (a
+    lower bound) or "less" (an upper bound).
+
+    Attributes:
+        method: "perturbation", "wald" or "bootstrap".
+        draws: the coefficients of each draw, NaN where it failed.
+        weight_draws: the sources' weights in each draw.
+        kept: which draws passed the filter.
+        n_failed: how many draws had no finite solution, or did not converge.
+        notes: what the fit and the draws warned of.
+    """
+
+    method: str
+    draws: pd.DataFrame
+    weight_draws: pd.DataFrame
+    kept: np.ndarray
+    n_failed: int
+    notes: list[str]
+    _rule: Rule
+    _model: Model
+    _diagnostics: Diagnostics
+    _facts: dict[str, str]
+
+    @property
+    def n_draws(self) -> int:
+        return len(self.draws)
+
+    def conf_int(
+        self, alpha: float = 0.05, *, contrast: Any = None, alternative: str = "two-sided"
+    ) -> pd.DataFrame:
+        """``lower`` and ``upper`` ends for each coefficient or contrast."""
+        contrasts = as_contrasts(contrast, self._model.names)
+        return pd.DataFrame(
+            self._ends(self._linear(contrasts), alpha, alternative), contrasts.index
+        )
+
+    def test(
+        self,
+        contrast: Any = None,
+        value: Any = 0,
+        *,
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+    ) -> pd.DataFrame:
+        """Each contrast's ``estimate``, interval, and ``p_value`` for being equal to ``value``."""
+        contrasts, null = as_contrasts(contrast, self._model.names), as_numbers(value, "value")
+        if null.shape not in ((), (len(contrasts),)) or not np.isfinite(null).all():
+            raise ValueError(
+                f"value must be one finite number, or one per contrast, not {value!r}."
+            )
+        quantities = self._linear(contrasts)
+        columns = {
+            "estimate": contrasts.to_numpy() @ self._model.params.to_numpy(),
+            **self._ends(quantities, alpha, alternative),
+            "p_value": self._rule.p_values(quantities, null, alternative),
+        }
+        return pd.DataFrame(columns, contrasts.index)
+
+    def pieces(self, contrast: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """The disjoint intervals of one contrast's confidence set. ``conf_int`` is their hull."""
+        contrasts = as_contrasts(contrast, self._model.names)
+        if len(contrasts) != 1:
+            raise ValueError(f"pieces takes one contrast, not {len(contrasts)}.")
+        ends = self._rule.pieces(self._linear(contrasts), alpha, count_tails(alpha, "two-sided"))
+        every = pd.DataFrame(np.hstack(ends), columns=["lower", "upper"])
+        every = every[every["lower"] <= every["upper"]].sort_values("lower")
+        piece = (every["lower"] > every["upper"].cummax().shift()).cumsum().to_numpy()
+        return every.groupby(piece).agg({"lower": "min", "upper": "max"})
+
+    def odds_ratios(self, alpha: float = 0.05, *, alternative: str = "two-sided") -> pd.DataFrame:
+        """``odds_ratio``, ``lower`` and ``upper`` for one unit of each column."""
+        table = self.test(alpha=alpha, alternative=alternative).loc[self._model.slopes]
+        with np.errstate(over="ignore"):
+            return np.exp(table.drop(columns="p_value")).rename(columns={"estimate": "odds_ratio"})
+
+    def predict_interval(
+        self, X: Any, alpha: float = 0.05, *, alternative: str = "two-sided"
+    ) -> pd.DataFrame:
+        """Each row's predicted ``probability``, with ``lower`` and ``upper`` ends.
+
+        With two classes it is the second's. With more, the columns are grouped by class.
+        """
+        X = as_table(X, "X")
+        design, classes = self._model.design(X), self._model.classes
+        K, (M, p) = len(classes) - 1, self._rule.theta.shape
+        rows = max(1, _FLOATS_AT_ONCE // (K * max(M * K, p * self.weight_draws.shape[1] ** 2)))
+        reported = range(K + 1) if K > 1 else [1]
+        parts = [
+            self._probability_ends(design[start : start + rows], reported, alpha, alternative)
+            for start in range(0, len(design), rows)
+        ]
+        table = pd.concat(parts).set_axis(row_labels(X))
+        return table if K > 1 else table.droplevel(0, axis=1)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The coefficient table with the sources' weights, to print or to show in a notebook."""
+        table = self.test(alpha=alpha)
+        facts = self._facts | {"Intervals": f"{100 * (1 - alpha):g}%, {METHODS[self.method]}"}
+        if self.n_draws:
+            facts["Draws"] = f"{self.n_draws}: {self.kept.sum()} kept, {self.n_failed} failed"
+        sources = self._diagnostics.sources[["rows", "weight", "risk", "effective_rows"]]
+        more = {"Sources": by_readable_name(sources)}
+        return Summary("Conditional Group DRO", facts, table, more, self.notes)
+
+    def plot(self, alpha: float = 0.05, *, ax: Any = None) -> Any:
+        """Plot each coefficient's interval, and return the Matplotlib axes."""
+        label = f"coefficient, with {100 * (1 - alpha):g}% {self.method} interval"
+        return plots.plot_intervals(self.test(alpha=alpha), label, ax)
+
+    def plot_weights(self, *, ax: Any = None) -> Any:
+        """Plot each source's weight in the kept draws, and return the Matplotlib axes."""
+        draws = self.weight_draws[self.kept].set_axis(readable(self.weight_draws.columns), axis=1)
+        weights = self._diagnostics.sources["weight"].to_numpy()
+        return plots.plot_draws(draws, weights, "worst-case weight of the source", ax)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _linear(self, contrasts: pd.DataFrame) -> Quantities:
+        standardised = contrasts.to_numpy() @ self._model.to_units
+        variances = self._rule.covariances(standardised[:, None])[..., 0, 0]
+        return Quantities(self._rule.theta @ standardised.T, np.sqrt(np.maximum(variances, 0)))
+
+    def _ends(
+        self, quantities: Quantities, alpha: float, alternative: str
+    ) -> dict[str, np.ndarray]:
+        lower, upper = self._rule.pieces(quantities, alpha, count_tails(alpha, alternative))
+        return {
+            "lower": np.where(alternative == "less", -np.inf, lower.min(0)),
+            "upper": np.where(alternative == "greater", np.inf, upper.max(0)),
+        }
+
+    def _probability_ends(
+        self, design: np.ndarray, reported: Any, alpha: float, alternative: str
+    ) -> pd.DataFrame:
+        """Intervals on the log odds of each class against the rest, by each draw's delta method.
+
+        With two classes those log odds are a contrast, and nothing is approximated.
+        """
+        model, K = self._model, len(self._model.classes) - 1
+        fitted = softmax(model.scores(design, model.theta), axis=-1)
+        scores = model.scores(design, np.nan_to_num(self._rule.theta))
+        contrasts = np.einsum("ck,nd->nckd", np.eye(K), design).reshape(len(design), K, -1)
+        covariances = self._rule.covariances(contrasts)
+        tables = {}
+        for place in reported:
+            own = np.arange(K + 1) == place
+            rest = np.where(own, -np.inf, scores)
+            log_rest = logsumexp(rest, axis=-1, keepdims=True)
+            slope = (own - np.exp(rest - log_rest))[..., 1:]
+            variance = np.einsum("mna,mnab,mnb->mn", slope, covariances, slope)
+            log_odds = Quantities(
+                scores[..., place] - log_rest[..., 0], np.sqrt(np.maximum(variance, 0))
+            )
+            ends = {end: expit(x) for end, x in self._ends(log_odds, alpha, alternative).items()}
+            tables[model.classes[place]] = pd.DataFrame({"probability": fitted[:, place], **ends})
+        return pd.concat(tables, axis=1)

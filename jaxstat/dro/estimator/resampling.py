@@ -1,0 +1,103 @@
+"""Running the draws of each inference method."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxstat.dro import intervals, perturbation
+from jaxstat.dro.estimator import programs
+from jaxstat.dro.estimator.diagnostics import name_sources
+from jaxstat.dro.estimator.rules import Percentile, Rule, Union
+from jaxstat.engine import Status
+from jaxstat.frontend.draws import run_draws
+from jaxstat.frontend.runtime import Program, Runtime
+
+
+class Resampled(NamedTuple):
+    """A method's rule, and its draws without the fit."""
+
+    rule: Rule
+    theta: np.ndarray
+    gamma: np.ndarray
+    kept: np.ndarray
+    failed: np.ndarray
+
+
+def perturb(
+    runtime: Runtime,
+    problem: programs.Problem,
+    key: np.ndarray,
+    n_draws: int,
+    inflation: float,
+    alpha0: float,
+) -> Resampled:
+    """The perturbation draws. With none, and ``alpha0=0``, this is the Wald interval."""
+    expansion, partition = runtime.start(
+        Program.of(programs.expand), problem, np.float64(inflation)
+    )
+    (p, L), (_, d, block) = expansion.moments.shape, partition.columns.shape
+    if n_draws:
+        drawn = run_draws(
+            runtime,
+            Program.of(perturbation.draw, hot=True, careful=False),
+            key,
+            n_draws,
+            (expansion, partition),
+            floats_per_draw=max(p // d * block, p * p, L * L),
+            retry=Program.of(perturbation.draw, careful=True),
+        )
+    else:
+        drawn = perturbation.Draw(np.empty((0, p)), np.empty((0, L)), np.empty(0), np.empty(0, int))
+    # A fit that ran out of steps has been warned of, and its draws are solved exactly all the same.
+    fit = problem.saddle._replace(status=np.int32(Status.CONVERGED))
+    draws = perturbation.with_fit(fit, drawn, np.array(expansion.covariance))
+    kept = np.asarray(intervals.kept(draws, alpha0))[1:]
+    return Resampled(
+        Union(draws, alpha0), drawn.theta, drawn.gamma, kept, drawn.status != Status.CONVERGED
+    )
+
+
+def bootstrap(
+    runtime: Runtime, problem: programs.Problem, key: np.ndarray, n_draws: int
+) -> Resampled:
+    """The bootstrap draws."""
+    N, L, K = problem.nuisances.target_probabilities.shape
+    floats = max(N, len(problem.sites.y)) * L * K
+    drawn = run_draws(
+        runtime,
+        Program.of(programs.bootstrap_draw, hot=True),
+        key,
+        n_draws,
+        (problem,),
+        floats_per_draw=floats,
+    )
+    failed = drawn.status != Status.CONVERGED
+    if failed.all():
+        raise ValueError(
+            "No bootstrap draw had a finite solution. Set penalty to a positive number."
+        )
+    theta = np.where(failed[:, None], np.nan, drawn.theta)
+    return Resampled(Percentile(theta), theta, drawn.gamma, np.ones(n_draws, bool), failed)
+
+
+def failure_notes(method: str, resampled: Resampled, sources: pd.DataFrame) -> list[str]:
+    """What the failed draws did to the intervals, and which sources are behind them."""
+    failed = resampled.failed & resampled.kept
+    if not failed.any():
+        return []
+    count = f"{failed.sum()} of {len(failed)} draws have no finite solution"
+    if method == "bootstrap":
+        return [f"{count}. The percentiles leave them out, and so are too narrow."]
+    shares = pd.Series(np.nan_to_num(resampled.gamma[failed]).mean(0), sources.index)
+    shares = shares[shares >= shares.max() / 2].sort_values(ascending=False)
+    details = [
+        f"{rows} rows, {share:.0%} of their weight"
+        for rows, share in zip(sources["rows"][shares.index], shares, strict=True)
+    ]
+    return [
+        f"The intervals are unbounded: {count}. They rest on source "
+        f"{name_sources(pd.Series(details, shares.index))}, which may be too small or too unlike "
+        "the target to have a finite fit of its own. Merge it with a similar source, drop it, or "
+        "set penalty to a positive number; each changes what is estimated."
+    ]

@@ -1,0 +1,186 @@
+"""Perturbation draws: the weights that the data cannot rule out, and the fit under each.
+
+Near the simplex's boundary or at a near tie, the estimated weights are far from normal, and Wald
+and bootstrap intervals fail. Given the weights, θ is an ordinary M-estimator. So only the weights
+are drawn (Guo, Wang, Hu and Bach, arXiv 2507.09905).
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxstat.dro.dual_newton import dual_newton, newton_map
+from jaxstat.dro.minimax import Minimax
+from jaxstat.dro.moments import Nuisances, Sites, joint_covariance, moments
+from jaxstat.dro.risk import Partition, worst_mixture
+from jaxstat.engine import logit
+from jaxstat.engine.draws import draws, normal_noise
+from jaxstat.engine.implicit import implicit
+from jaxstat.engine.linalg import invert_positive, take
+from jaxstat.engine.precision import epsilon, full_precision
+from jaxstat.engine.solve import Solution, refit
+from jaxstat.engine.status import Status
+
+
+class Expansion(NamedTuple):
+    """What all draws share: the problem expanded around the fit."""
+
+    theta: Array  # (p,)
+    gamma: Array  # (L,)
+    moments: Array  # (p, L)
+    gradient: Array  # (p,) of S
+    hessian: Array  # (p, p) of S
+    inverse_hessian: Array  # (p, p)
+    bends: Array  # (L, p, p): the inverse Hessian's derivative as the weights move to each source
+    noise_roots: Array  # (L, p, p): Cholesky factors of the moments' inflated covariances
+    arrival: Array  # (L,): the order in which the sources first appear in the data
+    covariance: Array  # (L, p, L, p): at fixed γ, θ has covariance Σ γ_k γ_l covariance[k, :, l]
+
+
+class Draw(NamedTuple):
+    theta: Array  # (p,), NaN unless the draw converged
+    gamma: Array  # (L,)
+    deviation: Array  # () the largest move of a moment, in standard deviations, for the filter
+    status: Array  # ()
+
+
+class Perturbations(NamedTuple):
+    """Draws along the first axis. Row 0 is the fit itself, so every union contains it."""
+
+    theta: Array  # (M + 1, p), NaN where a draw did not converge
+    gamma: Array  # (M + 1, L)
+    deviation: Array  # (M + 1,)
+    status: Array  # (M + 1,)
+    covariance: Array  # (L, p, L, p), as in ``Expansion``
+
+
+@partial(jax.jit, static_argnames=("n_draws", "batch_size"))
+@full_precision
+def perturb(
+    key: Array,
+    sites: Sites,
+    nuisances: Nuisances,
+    fit: Minimax,
+    *,
+    n_draws: int = 500,
+    penalty: Array | float = 0.0,
+    inflation: Array | float = 1.0,
+    batch_size: int | None = None,
+) -> Perturbations:
+    """Draw moments from N(μ_l, V_l + inflation·I/n_l), and solve for each draw's γ and θ.
+
+    ``fit`` is ``solve_minimax`` of the same sites, nuisances and ``penalty``. The inflation depends
+    on the columns' units, so scale them to unit mean square on the target, as ``CGDRO`` does.
+    Pass the result to ``dro.union``.
+    """
+    expansion, partition = expand(sites, nuisances, fit, penalty, inflation)
+    quick, careful = (
+        partial(draw, expansion=expansion, partition=partition, careful=careful)
+        for careful in (False, True)
+    )
+    drawn = draws(quick, key, jnp.arange(n_draws), batch_size=batch_size, retry=careful)
+    return with_fit(fit, drawn, expansion.covariance)
+
+
+def expand(
+    sites: Sites,
+    nuisances: Nuisances,
+    fit: Minimax,
+    penalty: Array | float,
+    inflation: Array | float,
+) -> tuple[Expansion, Partition]:
+    """Do the work that is the same for every draw."""
+    U = moments(sites, nuisances)
+    p, L = U.shape
+    partition = Partition.of(*sites.target(), penalty, p)
+    _, gradient, hessian = partition.derivatives(fit.theta)
+    inverse = invert_positive(hessian)
+    # Moving the weights towards source l moves θ along −H⁻¹(μ_l + g). Bends only warm-start draws.
+    theta, directions, fixed = lax.stop_gradient(
+        (fit.theta, -inverse @ (U + gradient[:, None]), partition)
+    )
+    bends = -inverse @ fixed.hessian_slopes(theta, directions.T) @ inverse
+
+    fitted, _ = logit.softmax(logit.scores(partition.coef(fit.theta), sites.target()[0].T))
+    joint = joint_covariance(sites, nuisances, fitted.T)
+    shares = sites.source_shares(L)
+    floor = inflation * (shares**2).sum(0) + epsilon(U) ** 0.75
+    own = jnp.einsum("lalb->lab", joint[1:, :, 1:])
+    # Since Σγ = 1, the estimating equation g + Uγ is Σ γ_l (g + μ_l).
+    summed = joint[1:] + joint[:1]
+    summed = summed[:, :, 1:] + summed[:, :, :1]
+    first_row = jnp.where(shares > 0, jnp.arange(len(shares), dtype=U.dtype)[:, None], jnp.inf).min(
+        0
+    )
+    return Expansion(
+        fit.theta,
+        fit.gamma,
+        U,
+        gradient,
+        hessian,
+        inverse,
+        bends,
+        noise_roots=jnp.linalg.cholesky(
+            own + floor[:, None, None] * jnp.eye(p, dtype=U.dtype)[None]
+        ),
+        arrival=(first_row[None] < first_row[:, None]).sum(1),
+        covariance=jnp.einsum("ab,kblc,cd->kald", inverse, summed, inverse),
+    ), partition
+
+
+def draw(key: Array, expansion: Expansion, partition: Partition, *, careful: bool) -> Draw:
+    """One draw. A quick one may end UNFINISHED; a careful one uses damped Newton."""
+    U, roots = expansion.moments, expansion.noise_roots
+    # Noise follows the order of appearance, so renaming the sources changes nothing.
+    noise = jnp.einsum("lab,lb->la", roots, take(normal_noise(key, U.T), expansion.arrival))
+    deviation = (jnp.abs(noise) * lax.rsqrt((roots**2).sum(-1))).max()
+    gamma, programme_status = worst_mixture(
+        U + noise.T, expansion.theta, expansion.gradient, expansion.inverse_hessian
+    )
+    # The coefficients answer to the estimated moments, not to the perturbed ones.
+    solve = _solve_carefully if careful else _solve_quickly
+    theta, status = solve(*lax.stop_gradient((gamma, expansion, partition)))
+    status = jnp.maximum(status, programme_status)
+    converged = status == Status.CONVERGED.value
+    # A failed draw is differentiated at the fit, so that it cannot spoil the others' derivatives.
+    safe = jnp.where(converged, theta, lax.stop_gradient(expansion.theta))
+    problem = (U @ gamma)[:, None], partition
+    theta, _ = implicit(newton_map, (safe, jnp.ones(1, U.dtype)), problem)
+    return Draw(jnp.where(converged, theta, jnp.nan), gamma, deviation, status)
+
+
+def with_fit(fit: Minimax, drawn: Draw, covariance: Array) -> Perturbations:
+    """Put the fit before its draws. This works on NumPy arrays too."""
+    xp = drawn.theta.__array_namespace__()
+    first = Draw(fit.theta, fit.gamma, xp.zeros_like(fit.value), fit.status)
+    stacked = jax.tree.map(lambda one, rest: xp.concat([one[None], rest]), first, drawn)
+    return Perturbations(*stacked, covariance)
+
+
+def _solve_quickly(gamma: Array, expansion: Expansion, partition: Partition) -> Solution:
+    """BFGS from second-order guesses of the solution and of its inverse Hessian."""
+    mixed = expansion.moments @ gamma
+    shift = gamma - expansion.gamma
+    # Far from the fit the bend is cut short, which keeps the matrix positive definite.
+    relative = expansion.hessian @ expansion.bends
+    size = jnp.sqrt(jnp.abs(shift @ jnp.einsum("kab,lba->kl", relative, relative) @ shift))
+    bend = jnp.tensordot(shift / jnp.maximum(1, size / 0.9), expansion.bends, 1)
+    guess = expansion.theta - (expansion.inverse_hessian + bend / 2) @ (mixed + expansion.gradient)
+    return refit(
+        lambda theta: mixed + partition.gradient(theta, quick=True),
+        guess,
+        expansion.inverse_hessian + bend,
+        expansion.hessian,
+        tolerance=max(2e-6, 100 * epsilon(gamma)),
+    )
+
+
+def _solve_carefully(gamma: Array, expansion: Expansion, partition: Partition) -> Solution:
+    mixed = (expansion.moments @ gamma)[:, None]
+    theta, _, _, status, _ = dual_newton(
+        mixed, partition, expansion.theta, epsilon(gamma) ** 0.6, 200
+    )
+    return Solution(theta, status)

@@ -1,0 +1,60 @@
+"""The one place that maps over random draws."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxstat.engine.rows import on_cpu
+from jaxstat.engine.status import Status
+
+
+def draws(
+    fn: Callable[[Array], Any],
+    key: Array,
+    ids: Array,
+    *,
+    batch_size: int | None = None,
+    retry: Callable[[Array], Any] | None = None,
+) -> Any:
+    """Stack ``fn(draw_key)`` over the draws numbered ``ids``, ``batch_size`` at a time.
+
+    A draw depends on ``key`` and its id alone, never on its batch or its device. If ``retry`` is
+    given, it replaces each draw whose ``status`` is not CONVERGED.
+    """
+    n_draws = len(ids)
+    n_batches = -(-n_draws // (batch_size or (64 if on_cpu() else 1024)))
+
+    def keyed(function: Callable[[Array], Any], draw_id: Array) -> Any:
+        return function(jax.random.fold_in(key, draw_id))
+
+    batch = jax.vmap(lambda draw_id: keyed(fn, draw_id))
+    if n_batches == 1:
+        results = batch(ids)
+    else:
+        # Whole batches only: a remainder would compile everything twice.
+        batches = jnp.pad(ids, (0, -n_draws % n_batches), "edge").reshape(n_batches, -1)
+        stacked = lax.map(batch, batches)
+        results = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:n_draws], stacked)
+    if retry is None:
+        return results
+
+    # One at a time, because a batched ``cond`` would run the retry for every draw.
+    def mend(draw: tuple[Array, Any]) -> Any:
+        draw_id, result = draw
+        converged = result.status == Status.CONVERGED.value
+        return lax.cond(converged, lambda: result, lambda: keyed(retry, draw_id))
+
+    return lax.map(mend, (ids, results))
+
+
+def exponential_weights(key: Array, rows: Array) -> Array:
+    """An Exp(1) weight for each row, the same under padding and in any precision."""
+    return jax.random.exponential(key, (len(rows),), jnp.float32).astype(rows.dtype)
+
+
+def normal_noise(key: Array, like: Array) -> Array:
+    """Standard normal noise shaped and typed as ``like``, the same in any precision."""
+    return jax.random.normal(key, like.shape, jnp.float32).astype(like.dtype)

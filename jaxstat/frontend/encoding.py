@@ -1,0 +1,137 @@
+"""From a table to a design matrix, in the same way for training, target and prediction rows."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from jaxstat.frontend.labels import readable
+from jaxstat.frontend.rows import usable_rows
+from jaxstat.frontend.tables import (
+    Matrix,
+    Table,
+    as_numbers,
+    as_table,
+    column_names,
+    has_names,
+    holds_numbers,
+    select,
+)
+
+INTERCEPT = "Intercept"
+_MANY_LEVELS = 30  # past this, a text column is suspected of being numbers or identifiers
+
+
+class Encoding(Protocol):
+    """Turns tables into numbers. The intercept is left to ``Scaling``, to spare a copy."""
+
+    inputs: list  # the columns that it reads
+    names: list[str]  # the columns that it makes, once it has learned
+    intercept: bool
+    by_name: bool  # whether columns are matched by name
+
+    def pick(self, table: Table, argument: str) -> Table:
+        """The columns that this encoding reads."""
+
+    def learn(self, tables: Sequence[Table]) -> None:
+        """Find the levels of the categorical columns in all the picked tables."""
+
+    def encode(self, table: Table, argument: str) -> Matrix:
+        """The matrix of a picked table that has no gaps."""
+
+
+class ColumnEncoding:
+    """Numbers as they are; text and categoricals as indicators of each level but the first."""
+
+    def __init__(self, table: Table, intercept: bool, estimator: str) -> None:
+        self.intercept, self.estimator = intercept, estimator
+        self.by_name = has_names(table)
+        self.inputs = list(table.columns) if self.by_name else column_names(table)
+        self.names: list[str] = []
+        self.levels: dict[int, pd.Index] = {}
+
+    def pick(self, table: Table, argument: str) -> Table:
+        if self.by_name and has_names(table):
+            return select(table, self.inputs, argument)
+        if table.shape[1] != len(self.inputs):
+            raise ValueError(
+                f"{argument} has {table.shape[1]} features, but {self.estimator} is expecting "
+                f"{len(self.inputs)} features as input: {self.inputs}."
+            )
+        return table
+
+    def learn(self, tables: Sequence[Table]) -> None:
+        # Without an intercept, the first categorical column keeps every level and so supplies one.
+        self.skips: dict[int, int] = {}
+        for place, name in enumerate(self.inputs):
+            first = tables[0]
+            if not isinstance(first, pd.DataFrame) or holds_numbers(first.iloc[:, place]):
+                self.names.append(str(name))
+                continue
+            levels = find_levels([pd.DataFrame(table).iloc[:, place] for table in tables], name)
+            self.skips[place] = int(self.intercept or bool(self.levels))
+            self.levels[place] = levels
+            self.names += [f"{name}[{level}]" for level in readable(levels)[self.skips[place] :]]
+
+    def encode(self, table: Table, argument: str) -> Matrix:
+        if not self.levels and not isinstance(table, pd.DataFrame):
+            return table
+        frame, blocks = pd.DataFrame(table), [np.empty((0, len(table)))]
+        for place, name in enumerate(self.inputs):
+            column, where = frame.iloc[:, place], f"column {name!r} of {argument}"
+            if place in self.levels:
+                codes = level_codes(column, self.levels[place], where)
+                blocks.append(
+                    np.arange(self.skips[place], len(self.levels[place]))[:, None] == codes
+                )
+            else:
+                blocks.append(as_numbers(column, where)[None])
+        return np.concatenate(blocks).T
+
+
+def find_levels(columns: Sequence[pd.Series], name: Any) -> pd.Index:
+    """The levels that occur: in a categorical's own order, and otherwise sorted."""
+    first = columns[0]
+    seen = pd.Index(pd.unique(np.concatenate([np.asarray(c.unique(), object) for c in columns])))
+    if isinstance(first.dtype, pd.CategoricalDtype):
+        declared = first.dtype.categories
+        return declared[declared.isin(seen)].append(seen[~seen.isin(declared)])
+    if infer_dtype(seen) != "string":
+        raise TypeError(
+            f"Column {name!r} holds {infer_dtype(seen)} values, but an argument must be a string "
+            "throughout or a number throughout. Convert the column, or drop it."
+        )
+    if len(seen) > _MANY_LEVELS:
+        words = seen[pd.isna(pd.to_numeric(seen, errors="coerce"))]
+        if len(words) < len(seen) / 2:
+            raise ValueError(
+                f"Column {name!r} holds numbers as text"
+                + (f", along with {list(words[:5])}" if len(words) else "")
+                + ". Convert it with pandas.to_numeric, or to a categorical if these are codes."
+            )
+        if len(seen) > len(first) / 2:
+            raise ValueError(
+                f"Column {name!r} has {len(seen)} different values in {len(first)} rows, so it "
+                "looks like an identifier. Drop it."
+            )
+    return seen.sort_values()
+
+
+def level_codes(column: pd.Series, levels: pd.Index, where: str) -> np.ndarray:
+    """Each row's place among the levels."""
+    codes = levels.get_indexer(pd.Index(np.asarray(column, object)))
+    if (codes < 0).any():
+        raise ValueError(
+            f"The fit never saw the levels {readable(column[codes < 0].unique()[:10])} in {where}; "
+            f"it knows {readable(levels)}."
+        )
+    return codes
+
+
+def encode_new(encoding: Encoding, table: Any, argument: str = "X") -> Matrix:
+    """The matrix of rows to predict for, as a NumPy array."""
+    picked = encoding.pick(as_table(table, argument), argument)
+    usable_rows({argument: picked}, missing=None)
+    return np.asarray(encoding.encode(picked, argument))

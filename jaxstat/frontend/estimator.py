@@ -1,0 +1,53 @@
+"""What every estimator shares."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+from sklearn.base import BaseEstimator
+
+from jaxstat.frontend.runtime import Program, Runtime, to_numpy
+from jaxstat.frontend.tables import on_accelerator
+
+
+class Plan(NamedTuple):
+    """A fit whose inputs are read, and which now needs one call into JAX.
+
+    Holding the call apart lets a coverage study batch the fits of many data sets.
+    """
+
+    runtime: Runtime
+    program: Program
+    args: tuple
+    finish: Callable[[Any], None]  # checks the program's result, and sets the fitted attributes
+
+
+class Estimator(BaseEstimator):
+    """A subclass stores ``device``, ``batch_size`` and ``progress``, and implements ``_plan``."""
+
+    device: Any
+    batch_size: int | None
+    progress: bool | None
+
+    def _plan(self, *data: Any, **named: Any) -> Plan:
+        """Check the options and read ``fit``'s arguments."""
+        raise NotImplementedError
+
+    def _fit(self, *data: Any, **named: Any) -> Self:
+        plan = self._plan(*data, **named)
+        plan.finish(plan.runtime.run(plan.program, *plan.args))
+        return self
+
+    def _runtime(self, *arrays: Any) -> Runtime:
+        """Unless a device is asked for, arrays that are on an accelerator go first."""
+        runtime = Runtime(self.device, self.batch_size, self.progress)
+        homes = [next(iter(array.devices())) for array in arrays if on_accelerator(array)]
+        if self.device is None and homes:
+            runtime.devices.sort(key=lambda device: device != homes[0])
+        return runtime
+
+    def __getstate__(self) -> dict:
+        # A JAX array would come back from a pickle in float32.
+        return {
+            name: to_numpy(value) if name.startswith("_") else value
+            for name, value in super().__getstate__().items()
+        }

@@ -1,0 +1,119 @@
+"""Design matrices from formulas, through formulaic."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic.errors import DataMismatchWarning, FormulaicError
+
+from jaxstat.frontend.encoding import find_levels, level_codes
+from jaxstat.frontend.rows import usable_rows
+from jaxstat.frontend.tables import Matrix, Table, as_numbers, holds_numbers, select
+
+
+class FormulaEncoding:
+    """An ``Encoding`` by the right-hand side of a formula. ``outcome`` evaluates the left."""
+
+    by_name = True
+
+    def __init__(self, formula: str, frame: Table, intercept: bool) -> None:
+        if not isinstance(frame, pd.DataFrame):
+            raise TypeError("With a formula, X must be a frame with named columns, not an array.")
+        self.formula = formula
+        with self._blamed():
+            context = {"__formulaic_variables_available__": list(frame.columns)}  # for `y ~ .`
+            parsed: Any = Formula(formula, _context=context)
+        self.left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
+        if not isinstance(right, SimpleFormula):
+            raise ValueError(f"formula must have the form 'y ~ a + b', not {formula!r}.")
+        self.terms = SimpleFormula([term for term in right if intercept or term.degree > 0])
+        self.intercept = any(term.degree == 0 for term in self.terms)
+        self.inputs = _variables(self.terms)
+        self.names: list[str] = []
+        self.levels: dict[str, pd.Index] = {}
+
+    def outcome(self, frame: pd.DataFrame) -> pd.Series:
+        """The left-hand side, missing wherever a column that it reads is."""
+        assert self.left is not None
+        used = select(frame, _variables(self.left), "X")
+        if len(self.left) == 1 and (name := self.left[0].factors[0].expr) in frame.columns:
+            return frame[name]
+        plain = {
+            name: _numbers(column, name)
+            if holds_numbers(column)
+            else column.to_numpy(object, na_value=None)
+            for name, column in used.items()
+        }
+        with self._blamed():
+            values = self.left.get_model_matrix(pd.DataFrame(plain), na_action="ignore")
+        if values.shape[1] != 1:
+            raise ValueError(
+                f"The left of formula {self.formula!r} must be one column's name, or give one number."
+            )
+        return pd.Series(np.asarray(values)[:, 0], frame.index).where(used.notna().all(axis=1))
+
+    def pick(self, table: Table, argument: str) -> Table:
+        return select(table, self.inputs, argument)
+
+    def learn(self, tables: Sequence[Table]) -> None:
+        for name in self.inputs:
+            if not holds_numbers(tables[0][name]):
+                self.levels[name] = find_levels([table[name] for table in tables], name)
+        stacked = pd.concat([self._typed(table, "X") for table in tables], ignore_index=True)
+        with self._blamed():
+            spec = ModelSpec(self.terms, na_action="ignore", output="numpy")
+            self.spec = spec.get_model_matrix(stacked).model_spec
+        # Numbers are held as floats, but level 2 of C(ward) should not be called 2.0.
+        names = [re.sub(r"(?<=\d)\.0]", "]", name) for name in self.spec.column_names]
+        self.names = names[self.intercept :]
+
+    def encode(self, table: Table, argument: str) -> Matrix:
+        with self._blamed():
+            matrix = np.asarray(self.spec.get_model_matrix(self._typed(table, argument)), float)
+        matrix = matrix[:, self.intercept :]
+        if not np.isfinite(matrix).all():
+            terms = pd.DataFrame(matrix, columns=self.names)
+            usable_rows({f"the formula's terms for {argument}": terms}, missing=None)
+        return matrix
+
+    def _typed(self, table: pd.DataFrame, argument: str) -> pd.DataFrame:
+        """Plain numbers, and categoricals with the learned levels."""
+        columns = {}
+        for name, column in table.items():
+            where = f"column {name!r} of {argument}"
+            if (levels := self.levels.get(name)) is None:
+                columns[name] = _numbers(column, where)
+            else:
+                columns[name] = pd.Categorical.from_codes(
+                    level_codes(column, levels, where), levels
+                )
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(table)))
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        """Turn formulaic's complaints into errors that quote the formula."""
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("error", DataMismatchWarning)  # it would encode them as zeros
+                yield
+        except DataMismatchWarning as unseen:
+            levels = re.search(r"\{.*\}", str(unseen))
+            raise ValueError(
+                f"The fit of formula {self.formula!r} never saw the levels "
+                f"{levels[0] if levels else unseen}."
+            ) from None
+        except (FormulaicError, SyntaxError) as error:
+            raise ValueError(f"formula {self.formula!r} failed: {error}") from None
+
+
+def _variables(terms: SimpleFormula) -> list[str]:
+    return sorted(str(variable) for variable in terms.required_variables)
+
+
+def _numbers(column: pd.Series, where: str) -> np.ndarray:
+    return column.to_numpy() if column.dtype == bool else as_numbers(column, where)

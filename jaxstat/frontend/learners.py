@@ -1,0 +1,58 @@
+"""Fitting a user's scikit-learn-compatible classifier on one fold."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+
+def check_classifier(model: Any, argument: str) -> None:
+    if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "predict_proba")):
+        raise TypeError(
+            f"{argument} must be a classifier instance with fit and predict_proba, not {model!r}."
+        )
+
+
+def fit_classifier(
+    model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, classes: np.ndarray, seed: int
+) -> Callable[[Any], np.ndarray]:
+    """Fit a fresh copy to the codes ``y``, and return its predictor of every class's probability.
+
+    A class that these rows lack gets probability 0. A prefitted model in a ``FrozenEstimator``
+    stays as it is, and may know the classes by their labels.
+    """
+    fresh = clone(model, safe=False)
+    frozen, present = fresh is model, np.unique(y)
+    if len(present) == 1 and not frozen:
+        return lambda rows: np.tile(np.arange(len(classes)) == present[0], (len(rows), 1)) * 1.0
+    if frozen:
+        columns = _places(fresh.classes_, classes)
+    else:
+        if hasattr(fresh, "get_params"):
+            options = fresh.get_params().items()
+            fresh.set_params(
+                **{k: seed for k, v in options if k.endswith("random_state") and v is None}
+            )
+        # Some learners insist on labels 0, 1, ... without gaps.
+        codes, columns = np.searchsorted(present, y), present
+        fresh.fit(X, codes, **({} if weights is None else {"sample_weight": weights}))
+
+    def predict(rows: Any) -> np.ndarray:
+        probabilities = np.zeros((len(rows), len(classes)))
+        if len(rows):
+            probabilities[:, columns] = fresh.predict_proba(rows)
+        if not np.isfinite(probabilities).all():
+            raise ValueError(f"{model!r} predicted probabilities that are NaN or infinite.")
+        return probabilities
+
+    return predict
+
+
+def _places(known: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    if unknown := [label for label in np.asarray(known).tolist() if label not in places]:
+        raise ValueError(
+            f"A prefitted model has the classes {unknown}, which are not in {classes}."
+        )
+    return np.array([places[label] for label in np.asarray(known).tolist()])

@@ -1,0 +1,27 @@
+"""Padding rows to a few sizes, so that new data rarely compiles again."""
+
+from typing import Any
+
+import numpy as np
+
+_SMALLEST = 176  # its doublings lie 10% to 40% above the round sizes that people choose
+_COARSE_UP_TO = _SMALLEST << 10
+
+
+def capacity(n_rows: int) -> int:
+    """The padded size: a doubling of 176, or for large inputs an eighth of the way to the next."""
+    size = _SMALLEST << ((n_rows - 1) // _SMALLEST).bit_length()
+    step = size if size <= _COARSE_UP_TO else size // 16
+    return -(-n_rows // step) * step
+
+
+def pad_rows(array: Any) -> Any:
+    """Repeat the last row, so that any function of a row stays finite on the padding."""
+    xp = array.__array_namespace__()
+    padding = xp.broadcast_to(array[-1], (capacity(len(array)) - len(array), *array.shape[1:]))
+    return xp.concat([array, padding])
+
+
+def pad_weights(weights: np.ndarray) -> np.ndarray:
+    """Give the padding no weight."""
+    return np.pad(weights, (0, capacity(len(weights)) - len(weights)))

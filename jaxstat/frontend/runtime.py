@@ -1,0 +1,143 @@
+"""The one call into JAX. It owns precision, devices, compilation and copying."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstat.frontend.options import check_choice, check_count
+
+
+class Program(NamedTuple):
+    """A module-level pure function with its static options. Equal programs share compiled code."""
+
+    function: Callable
+    options: tuple[tuple[str, Any], ...]
+    hot: bool  # whether elementwise arithmetic dominates, so that it pays to compile slowly
+
+    @classmethod
+    def of(cls, function: Callable, *, hot: bool = False, **options: Any) -> "Program":
+        return cls(function, tuple(options.items()), hot)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args, **dict(self.options))
+
+
+class Runtime:
+    """Where, and in what portions, an estimator computes."""
+
+    def __init__(
+        self, device: Any = None, batch_size: int | None = None, progress: bool | None = None
+    ) -> None:
+        check_count("batch_size", batch_size, optional=True)
+        check_choice("progress", progress, (None, True, False))
+        self.devices = _find_devices(device)
+        self.batch_size = batch_size
+        self.progress = progress
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def device_names(self) -> list[str]:
+        return [f"{device.platform}:{device.id}" for device in self.devices]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Float64 on the first device, for this thread and this block only."""
+        with jax.enable_x64(True), jax.default_device(self.devices[0]):
+            yield
+
+    def start(self, program: Program, *args: Any) -> Any:
+        """Run a program, and leave its results on the device for the next one."""
+        with self.active():
+            return _jitted(program, self.on_cpu)(*args)
+
+    def run(self, program: Program, *args: Any) -> Any:
+        """Run a program, and return NumPy arrays."""
+        return to_numpy(self.start(program, *args))
+
+    def run_many(self, calls: Sequence[tuple[Program, tuple]], batch_size: int) -> list:
+        """``run`` each (program, arguments), with calls of the same shapes vmapped together."""
+        alike = defaultdict(list)
+        for number, (program, args) in enumerate(calls):
+            leaves, structure = jax.tree.flatten(args)
+            alike[program, structure, tuple(map(np.shape, leaves))].append(number)
+        results = {}
+        for (program, *_), numbers in alike.items():
+            # Repeating the last call fills the batch, so that one compilation serves every batch.
+            filled = numbers + numbers[-1:] * (-len(numbers) % batch_size)
+            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *(calls[i][1] for i in filled))
+            batch = self.run(Program.of(_vmapped, program=program), *stacked)
+            for place, number in enumerate(numbers):
+                results[number] = jax.tree.map(partial(np.take, indices=place, axis=0), batch)
+        return [results[number] for number in range(len(calls))]
+
+
+def to_numpy(tree: Any) -> Any:
+    """Writable NumPy copies of a pytree's JAX arrays."""
+    return jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array) else x, tree)
+
+
+def as_key(random_state: Any) -> np.ndarray:
+    """The two words of a key, from an int, a JAX key, or None for fresh entropy."""
+    if random_state is None:
+        return np.random.SeedSequence().generate_state(2)
+    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**64:
+        return np.array(divmod(int(random_state), 2**32), np.uint32)  # as jax.random.key does
+    if isinstance(random_state, jax.Array) and jax.dtypes.issubdtype(
+        random_state.dtype, jax.dtypes.prng_key
+    ):
+        random_state = jax.random.key_data(random_state)
+    if getattr(random_state, "dtype", None) != np.uint32 or np.ndim(random_state) != 1:
+        raise ValueError(
+            f"random_state must be an integer of at least 0, a JAX key or None, not {random_state!r}."
+        )
+    return np.array(random_state)[:2]
+
+
+def wrap_key(words: jax.Array) -> jax.Array:
+    """Inside a program, the key for ``as_key``'s words, whatever the user's default generator."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _vmapped(*args: Any, program: Program) -> Any:
+    return jax.vmap(program)(*args)
+
+
+@lru_cache(maxsize=256)
+def _jitted(program: Program, on_cpu: bool) -> Any:
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1} if on_cpu else {}
+    if on_cpu and not program.hot and jax.__version_info__ < (0, 11):
+        # Matrix products do the work here, and the older emitters compile the rest in half the time.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(partial(program.function, **dict(program.options)), compiler_options=options)
+
+
+def _find_devices(device: Any) -> list:
+    """Devices from None, a platform such as "gpu", a name such as "gpu:1", a device, or a list."""
+    if device is None:
+        chosen = jax.default_device.value
+        return list(jax.local_devices()) if chosen is None else _find_devices(chosen)
+    if isinstance(device, jax.Device):
+        return [device]
+    if isinstance(device, list | tuple) and device:
+        return [found for one in device for found in _find_devices(one)]
+    platform, _, number = str(device).partition(":")
+    try:
+        devices = jax.local_devices(backend=platform)
+    except RuntimeError:
+        devices = []
+    if found := [one for one in devices if number in ("", str(one.id))]:
+        return found
+    present = [f"{one.platform}:{one.id}" for one in jax.local_devices()]
+    raise ValueError(
+        f"device={device!r} is not among JAX's devices, {present}. "
+        "A GPU needs the `cuda` extra of jaxstat."
+    )

@@ -1,0 +1,84 @@
+"""Standardised columns, so that neither a solver nor an interval depends on the data's units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxstat.frontend.tables import Matrix
+
+_ROUNDING = 1e-13  # a spread below this share of the mean is rounding, and the column is constant
+
+
+class ColumnMoments(NamedTuple):
+    """Weighted means and covariances of a matrix's columns."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    @classmethod
+    def of(cls, X: Matrix, weights: np.ndarray) -> "ColumnMoments":
+        shares = weights / weights.sum()
+        # Offsets from one row keep a constant column's variance at exactly zero.
+        offsets = X - X[0]
+        if np.ptp(shares):
+            second = (offsets.T * shares) @ offsets
+        else:
+            second = offsets.T @ offsets / len(X)
+        first = np.asarray(shares @ offsets)
+        return cls(np.asarray(X[0]) + first, np.asarray(second) - np.outer(first, first))
+
+    @property
+    def spread(self) -> np.ndarray:
+        """Standard deviations, exactly zero for constant columns."""
+        spread = np.sqrt(np.maximum(np.diag(self.covariance), 0))
+        return np.where(spread > _ROUNDING * np.abs(self.mean), spread, 0)
+
+
+class Scaling(NamedTuple):
+    """The affine map to columns of unit mean square, after an intercept if there is one.
+
+    Columns are centred whenever the model has a constant column to absorb their means.
+    """
+
+    centre: np.ndarray
+    scale: np.ndarray
+    intercept: bool
+    constant: int | None  # the constant column's place in the result
+
+    @classmethod
+    def of(cls, intercept: bool, *samples: ColumnMoments) -> "Scaling":
+        """Standardise on the first sample. The others lend a scale to its constant columns."""
+        mean, spreads = samples[0].mean, np.array([sample.spread for sample in samples])
+        scale = spreads[(spreads > 0).argmax(0), np.arange(len(mean))]
+        agree = np.isclose([sample.mean for sample in samples], mean, 1e-12, 0).all(0)
+        own = np.flatnonzero((scale == 0) & (mean != 0) & agree)
+        constant = 0 if intercept else int(own[0]) if len(own) else None
+        if constant is None:
+            centre, scale = np.zeros_like(mean), np.hypot(scale, mean)
+        else:
+            centre = mean.copy()
+            if not intercept:  # the user's own constant becomes the column of ones
+                centre[constant], scale[constant] = 0, mean[constant]
+        return cls(centre, np.where(scale != 0, scale, 1), intercept, constant)
+
+    def apply(self, X: Matrix) -> Matrix:
+        xp = X.__array_namespace__()
+        scaled = xp.concat([xp.ones((len(X), int(self.intercept))), X], axis=1)
+        scaled -= np.r_[[0] * self.intercept, self.centre]
+        scaled *= np.r_[[1] * self.intercept, 1 / self.scale]
+        return scaled
+
+    def to_units(self) -> np.ndarray:
+        """The matrix that takes coefficients of the scaled columns to those of the user's."""
+        matrix = np.diag(np.r_[[1.0] * self.intercept, 1 / self.scale])
+        if self.constant is not None:
+            shifts = np.r_[[0] * self.intercept, self.centre / self.scale]
+            matrix[self.constant] -= shifts * matrix[self.constant, self.constant]
+        return matrix
+
+    def gram(self, sample: ColumnMoments) -> np.ndarray:
+        """The mean of xx' over a sample's scaled rows."""
+        varies = sample.spread > 0
+        covariance = sample.covariance * np.outer(varies / self.scale, varies / self.scale)
+        mean = np.r_[[1] * self.intercept, (sample.mean - self.centre) / self.scale]
+        return np.pad(covariance, (int(self.intercept), 0)) + np.outer(mean, mean)
