@@ -43,7 +43,8 @@ def cross_fit(X, y, X_target, folds, n_classes, tol=1e-4):
         is_target = np.r_[np.zeros(train.sum()), np.ones(len(X_target))]
         density.fit(np.vstack([X[train], X_target]), is_target)
         ratios[test] = train.sum() / len(X_target) * np.exp(density.decision_function(X[test]))
-    return probabilities[:, 1:], on_target[:, 1:], np.clip(ratios, 1e-3, 1e3)
+    ratios = np.minimum(ratios, 1e3)
+    return probabilities[:, 1:], on_target[:, 1:], ratios / max(ratios.mean(), 1)
 
 
 def row_terms(X, y, X_target, splits, n_classes, tol=1e-4):
@@ -129,7 +130,7 @@ def analyse(X, y, sources, X_target, splits, noise, alpha=0.05, alpha0=0.01, tol
     (p, L), N = U.shape, len(design)
     on_sources = np.array([np.cov(B.T) / len(B) for _, B in terms])
     inflated = [
-        np.cov(A.T) / N + V + np.eye(p) / len(B)
+        np.cov(A.T) / N + V + np.eye(p) / np.bincount(sources).max()
         for (A, B), V in zip(terms, on_sources, strict=True)
     ]
     roots = np.linalg.cholesky(inflated)

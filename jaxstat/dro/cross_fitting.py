@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxstat.dro import nuisances as default
 from jaxstat.dro.moments import Nuisances, Sites, moments
 from jaxstat.engine.folds import Tiles, deal
+from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import full_precision
 
 MAX_RATIO = 1e3  # larger density ratios are clipped
@@ -21,6 +22,8 @@ _ROWS_FOR_ONE_SPLIT = 30  # effective rows per column at which one logistic spli
 
 class CrossFit(NamedTuple):
     nuisances: Nuisances
+    mean_ratios: Array  # (L,) of the density ratios as fitted, which should be near 1
+    clipped: Array  # (L,) the share of them that was clipped
     n_repeats: Array
     status: Array  # the worst ``engine.Status`` of the nuisance fits
 
@@ -35,21 +38,27 @@ class Split(NamedTuple):
     density_ratios: Array | None = None
 
 
+class Sums(NamedTuple):
+    nuisances: Nuisances  # ``probabilities`` are weighted by the ratios, so moments average exactly
+    mean_ratios: Array
+    clipped: Array
+    moments: Array  # (p, L)
+    squared_moments: Array
+
+
 class Repeats(NamedTuple):
-    """Sums over the splits so far."""
+    """The splits so far."""
 
     count: Array
-    totals: Nuisances  # ``probabilities`` are weighted by the ratios, so moments average exactly
-    moments: Array  # (p, L)
-    squared_moments: Array  # (p, L)
+    sums: Sums
     status: Array
 
     def result(self) -> CrossFit:
         """Nuisances whose moments are the mean of the splits' moments."""
-        weighted, on_target, ratios = self.totals
-        count = self.count.astype(ratios.dtype)
-        mean = Nuisances(weighted / ratios[:, None], on_target / count, ratios / count)
-        return CrossFit(mean, self.count, self.status)
+        mean = jax.tree.map(lambda total: total / self.count.astype(total.dtype), self.sums)
+        weighted, on_target, ratios = mean.nuisances
+        nuisances = Nuisances(weighted / ratios[:, None], on_target, ratios)
+        return CrossFit(nuisances, mean.mean_ratios, mean.clipped, self.count, self.status)
 
 
 @partial(jax.jit, static_argnames=("n_sources", "n_classes", "n_folds", "n_repeats", "shift"))
@@ -132,30 +141,37 @@ def no_repeats(features: Sites, n_sources: int, n_classes: int) -> Repeats:
     """The sums before the first split."""
     (n, d), N, K = features.X.shape, len(features.target()[0]), n_classes - 1
     zeros = partial(jnp.zeros, dtype=features.X.dtype)
-    totals = Nuisances(zeros((n, K)), zeros((N, n_sources, K)), zeros(n))
+    nuisances = Nuisances(zeros((n, K)), zeros((N, n_sources, K)), zeros(n))
+    by_source, moments = zeros(n_sources), zeros((d * K, n_sources))
     zero = jnp.zeros((), jnp.int32)
-    return Repeats(zero, totals, zeros((d * K, n_sources)), zeros((d * K, n_sources)), zero)
+    return Repeats(zero, Sums(nuisances, by_source, by_source, moments, moments), zero)
 
 
-def add(repeats: Repeats, sites: Sites, features: Sites, split: Split) -> Repeats:
-    """Add one split to the sums. A split without density ratios has no shift."""
+def add(
+    repeats: Repeats, sites: Sites, features: Sites, split: Split, rescale: bool = True
+) -> Repeats:
+    """Add one split to the sums. A split without density ratios has no shift.
+
+    True ratios have a mean of at most 1 in each source. Any excess is noise that overstates the
+    correction, enough to leave a small source with no finite fit, and ``rescale`` divides it out.
+    """
     _, status, held_out, on_target, ratios = split
     assert held_out is not None
     assert on_target is not None
+    n_sources = on_target.shape[1]
     if sites.pooled:
         # A row that doubles as a target row keeps the prediction that did not see its label.
-        own = jax.nn.one_hot(sites.sources, on_target.shape[1], dtype=bool)
+        own = jax.nn.one_hot(sites.sources, n_sources, dtype=bool)
         on_target = jnp.where(own[:, :, None], held_out[:, None], on_target)
     ratios = jnp.ones_like(held_out[:, 0]) if ratios is None else jnp.clip(ratios, 1e-20, MAX_RATIO)
-    nuisances = Nuisances(held_out, on_target, ratios)
-    weighted = nuisances.probabilities * nuisances.density_ratios[:, None]
-    U = moments(features, nuisances)
+    mean_ratios = ratios @ features.source_shares(n_sources)
+    clipped = (ratios == MAX_RATIO).astype(ratios.dtype) @ features.source_shares(n_sources)
+    if rescale:
+        ratios = ratios / take(jnp.maximum(mean_ratios, 1), sites.sources)
+    U = moments(features, Nuisances(held_out, on_target, ratios))
+    sums = Sums(Nuisances(held_out * ratios[:, None], on_target, ratios), mean_ratios, clipped, U, U**2)
     return Repeats(
-        repeats.count + 1,
-        jax.tree.map(jnp.add, repeats.totals, nuisances._replace(probabilities=weighted)),
-        repeats.moments + U,
-        repeats.squared_moments + U**2,
-        jnp.maximum(repeats.status, status),
+        repeats.count + 1, jax.tree.map(jnp.add, repeats.sums, sums), jnp.maximum(repeats.status, status)
     )
 
 
@@ -165,11 +181,11 @@ def settled(repeats: Repeats, features: Sites, logistic: bool = True) -> Array:
     ``logistic`` says that the models are the default ones, which need one split if the sources
     are large. Other learners can be noisy at any size, so their spread is always measured.
     """
-    nuisances, count = repeats.result().nuisances, repeats.count.astype(repeats.moments.dtype)
+    nuisances, count = repeats.result().nuisances, repeats.count.astype(features.X.dtype)
     shares = features.source_shares(nuisances.n_sources)
     squared_terms = (nuisances.residuals(features.y) ** 2).sum(1) * (features.X**2).sum(1)
     sampling_variance = squared_terms @ shares**2
-    scatter = (repeats.squared_moments - repeats.moments**2 / count).sum(0)
+    scatter = (repeats.sums.squared_moments - repeats.sums.moments**2 / count).sum(0)
     quiet = scatter <= _SPLIT_NOISE**2 * sampling_variance * count * (count - 1)
     large = effective_rows(shares, nuisances) >= _ROWS_FOR_ONE_SPLIT * features.X.shape[1]
     steady = (quiet & (count >= _MIN_REPEATS)) | (large & logistic)

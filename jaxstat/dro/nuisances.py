@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxstat.dro.moments import Sites
 from jaxstat.engine import logit
-from jaxstat.engine.folds import Tiles
+from jaxstat.engine.folds import Tiles, map_tiles
 from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.rows import Blocks, block_rows, count_blocks, count_present, cut, map_rows
@@ -149,8 +149,7 @@ def _loss(params: Array, args: tuple) -> tuple[Array, Array, Array]:
     def on_tiles(*arrays: Array) -> tuple:
         tiles = Training(*arrays)
         tile_coef = jnp.tensordot(tiles.source, coef, 1)
-        sums = jax.vmap(derivatives)(tile_coef, tiles.weights, tiles.columns)
-        return jax.tree.map(tiles.total, sums)
+        return jax.tree.map(tiles.total, map_tiles(derivatives, tile_coef, tiles.weights, tiles.columns))
 
     def on_shared(weights: Array, columns: Array) -> tuple:
         return derivatives(coef, weights[:, None], columns)

@@ -35,6 +35,7 @@ class Expansion(NamedTuple):
     hessian: Array  # (p, p) of S
     inverse_hessian: Array  # (p, p)
     bends: Array  # (L, p, p): the inverse Hessian's derivative as the weights move to each source
+    bend_sizes: Array  # (L, L): the bends' inner products, relative to the inverse Hessian
     noise_roots: Array  # (L, p, p): Cholesky factors of the moments' inflated covariances
     arrival: Array  # (L,): the order in which the sources first appear in the data
     covariance: Array  # (L, p, L, p): at fixed γ, θ has covariance Σ γ_k γ_l covariance[k, :, l]
@@ -45,6 +46,16 @@ class Draw(NamedTuple):
     gamma: Array  # (L,)
     deviation: Array  # () the largest move of a moment, in standard deviations, for the filter
     status: Array  # ()
+
+
+class WeightDraw(NamedTuple):
+    gamma: Array
+    deviation: Array
+    status: Array
+
+    def with_solution(self, solution: Solution) -> Draw:
+        worst = self.status.__array_namespace__().maximum(self.status, solution.status)
+        return Draw(solution.params, self.gamma, self.deviation, worst)
 
 
 class Perturbations(NamedTuple):
@@ -70,9 +81,9 @@ def perturb(
     inflation: Array | float = 1.0,
     batch_size: int | None = None,
 ) -> Perturbations:
-    """Draw moments from N(μ_l, V_l + inflation·I/n_l), and solve for each draw's γ and θ.
+    """Draw moments from N(μ_l, V_l + inflation·I/n), and solve for each draw's γ and θ.
 
-    ``fit`` is ``solve_minimax`` of the same sites, nuisances and ``penalty``. The inflation depends
+    Here n is the size of the largest source. ``fit`` is ``solve_minimax`` of the same sites, nuisances and ``penalty``. The inflation depends
     on the columns' units, so scale them to unit mean square on the target, as ``CGDRO`` does.
     Pass the result to ``dro.union``.
     """
@@ -102,12 +113,14 @@ def expand(
     theta, directions, fixed = lax.stop_gradient(
         (fit.theta, -inverse @ (U + gradient[:, None]), partition)
     )
-    bends = -inverse @ fixed.hessian_slopes(theta, directions.T) @ inverse
+    relative = fixed.hessian_slopes(theta, directions.T) @ inverse
 
     fitted, _ = logit.softmax(logit.scores(partition.coef(fit.theta), sites.target()[0].T))
     joint = joint_covariance(sites, nuisances, fitted.T)
     shares = sites.source_shares(L)
-    floor = inflation * (shares**2).sum(0) + epsilon(U) ** 0.75
+    # The paper's floor of I/n_l would swamp a small source's own variance, and hand it the weight
+    # in many draws whatever its data say. The largest source's n keeps the order, and equal sizes.
+    floor = inflation * (shares**2).sum(0).min() + epsilon(U) ** 0.75
     own = jnp.einsum("lalb->lab", joint[1:, :, 1:])
     # Since Σγ = 1, the estimating equation g + Uγ is Σ γ_l (g + μ_l).
     summed = joint[1:] + joint[:1]
@@ -122,9 +135,10 @@ def expand(
         gradient,
         hessian,
         inverse,
-        bends,
+        bends=-inverse @ relative,
+        bend_sizes=jnp.einsum("kab,lba->kl", relative, relative),
         noise_roots=jnp.linalg.cholesky(
-            own + floor[:, None, None] * jnp.eye(p, dtype=U.dtype)[None]
+            own + floor * jnp.eye(p, dtype=U.dtype)[None]
         ),
         arrival=(first_row[None] < first_row[:, None]).sum(1),
         covariance=jnp.einsum("ab,kblc,cd->kald", inverse, summed, inverse),
@@ -132,24 +146,36 @@ def expand(
 
 
 def draw(key: Array, expansion: Expansion, partition: Partition, *, careful: bool) -> Draw:
-    """One draw. A quick one may end UNFINISHED; a careful one uses damped Newton."""
+    """One draw: its weights, then the coefficients under them."""
+    weights = draw_weights(key, expansion)
+    return weights.with_solution(solve_at(weights.gamma, expansion, partition, careful=careful))
+
+
+def draw_weights(key: Array, expansion: Expansion) -> WeightDraw:
+    """The worst weights for perturbed moments. This never touches the rows."""
     U, roots = expansion.moments, expansion.noise_roots
     # Noise follows the order of appearance, so renaming the sources changes nothing.
     noise = jnp.einsum("lab,lb->la", roots, take(normal_noise(key, U.T), expansion.arrival))
     deviation = (jnp.abs(noise) * lax.rsqrt((roots**2).sum(-1))).max()
-    gamma, programme_status = worst_mixture(
+    gamma, status = worst_mixture(
         U + noise.T, expansion.theta, expansion.gradient, expansion.inverse_hessian
     )
-    # The coefficients answer to the estimated moments, not to the perturbed ones.
+    return WeightDraw(gamma, deviation, status)
+
+
+def solve_at(gamma: Array, expansion: Expansion, partition: Partition, *, careful: bool) -> Solution:
+    """The coefficients for given weights and the estimated moments; NaN unless they converge.
+
+    A quick solve may end UNFINISHED. A careful one uses damped Newton.
+    """
     solve = _solve_carefully if careful else _solve_quickly
     theta, status = solve(*lax.stop_gradient((gamma, expansion, partition)))
-    status = jnp.maximum(status, programme_status)
     converged = status == Status.CONVERGED.value
     # A failed draw is differentiated at the fit, so that it cannot spoil the others' derivatives.
     safe = jnp.where(converged, theta, lax.stop_gradient(expansion.theta))
-    problem = (U @ gamma)[:, None], partition
-    theta, _ = implicit(newton_map, (safe, jnp.ones(1, U.dtype)), problem)
-    return Draw(jnp.where(converged, theta, jnp.nan), gamma, deviation, status)
+    problem = (expansion.moments @ gamma)[:, None], partition
+    theta, _ = implicit(newton_map, (safe, jnp.ones(1, gamma.dtype)), problem)
+    return Solution(jnp.where(converged, theta, jnp.nan), status)
 
 
 def with_fit(fit: Minimax, drawn: Draw, covariance: Array) -> Perturbations:
@@ -165,8 +191,7 @@ def _solve_quickly(gamma: Array, expansion: Expansion, partition: Partition) -> 
     mixed = expansion.moments @ gamma
     shift = gamma - expansion.gamma
     # Far from the fit the bend is cut short, which keeps the matrix positive definite.
-    relative = expansion.hessian @ expansion.bends
-    size = jnp.sqrt(jnp.abs(shift @ jnp.einsum("kab,lba->kl", relative, relative) @ shift))
+    size = jnp.sqrt(jnp.abs(shift @ expansion.bend_sizes @ shift))
     bend = jnp.tensordot(shift / jnp.maximum(1, size / 0.9), expansion.bends, 1)
     guess = expansion.theta - (expansion.inverse_hessian + bend / 2) @ (mixed + expansion.gradient)
     return refit(

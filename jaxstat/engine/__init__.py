@@ -1,9 +1,9 @@
 """Pure JAX machinery that every family shares."""
 
-from jaxstat.engine.draws import draws, exponential_weights
+from jaxstat.engine.draws import draw_key, draws, exponential_weights
 from jaxstat.engine.implicit import implicit
 from jaxstat.engine.simplex import simplex_qp
 from jaxstat.engine.solve import newton, refit
 from jaxstat.engine.status import Status
 
-__all__ = ["Status", "draws", "exponential_weights", "implicit", "newton", "refit", "simplex_qp"]
+__all__ = ["Status", "draw_key", "draws", "exponential_weights", "implicit", "newton", "refit", "simplex_qp"]

@@ -27,10 +27,7 @@ def draws(
     n_draws = len(ids)
     n_batches = -(-n_draws // (batch_size or (64 if on_cpu() else 1024)))
 
-    def keyed(function: Callable[[Array], Any], draw_id: Array) -> Any:
-        return function(jax.random.fold_in(key, draw_id))
-
-    batch = jax.vmap(lambda draw_id: keyed(fn, draw_id))
+    batch = jax.vmap(lambda draw_id: fn(draw_key(key, draw_id)))
     if n_batches == 1:
         results = batch(ids)
     else:
@@ -45,9 +42,14 @@ def draws(
     def mend(draw: tuple[Array, Any]) -> Any:
         draw_id, result = draw
         converged = result.status == Status.CONVERGED.value
-        return lax.cond(converged, lambda: result, lambda: keyed(retry, draw_id))
+        return lax.cond(converged, lambda: result, lambda: retry(draw_key(key, draw_id)))
 
     return lax.map(mend, (ids, results))
+
+
+def draw_key(key: Array, draw_id: Array) -> Array:
+    """The key of one draw."""
+    return jax.random.fold_in(key, draw_id)
 
 
 def exponential_weights(key: Array, rows: Array) -> Array:

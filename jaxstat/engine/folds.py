@@ -1,6 +1,7 @@
 """Random stratified folds, and a batchable layout for groups of unequal size."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,3 +50,10 @@ def deal(
         group=group,
         fold=(place - take(first_row, groups)) % n_folds,
     )
+
+
+def map_tiles(function: Callable, *arrays: Array) -> Any:
+    """``vmap``, except over one tile, where XLA would transpose the operands for no gain."""
+    if len(arrays[0]) > 1:
+        return jax.vmap(function)(*arrays)
+    return jax.tree.map(lambda result: result[None], function(*(array[0] for array in arrays)))

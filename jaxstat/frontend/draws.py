@@ -8,7 +8,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm import tqdm
 
 from jaxstat import engine
-from jaxstat.frontend.runtime import Program, Runtime, to_numpy, wrap_key
+from jaxstat.engine.precision import full_precision
+from jaxstat.frontend.runtime import Program, Runtime, wrap_key
 
 _CPU_SCRATCH = 4e6  # bytes of one intermediate array of a batch: what stays in the cache
 _GPU_SCRATCH = 1e9
@@ -22,21 +23,37 @@ def run_draws(
     n_draws: int,
     args: tuple,
     *,
-    floats_per_draw: int,
+    floats_each: int,
     retry: Program | None = None,
 ) -> Any:
-    """Stack ``draw(key, *args)`` over the draws, as NumPy arrays.
+    """Stack ``draw(key, *args)`` over the draws. The options are those of ``run_each``."""
+    first, second = (
+        None if one is None else Program.of(_draw, hot=one.hot, draw=one) for one in (draw, retry)
+    )
+    assert first is not None
+    ids = np.arange(n_draws, dtype=np.uint32)
+    return run_each(runtime, first, ids, (key, *args), floats_each=floats_each, retry=second)
 
-    ``floats_per_draw`` is the size of a draw's largest intermediate array, and sets the batch size.
-    ``retry`` takes over the draws whose ``status`` is not CONVERGED.
+
+def run_each(
+    runtime: Runtime,
+    program: Program,
+    items: np.ndarray,
+    args: tuple,
+    *,
+    floats_each: int,
+    retry: Program | None = None,
+) -> Any:
+    """Stack ``program(item, *args)`` over the items, as NumPy arrays.
+
+    ``floats_each`` is the size of an item's largest intermediate array, and sets the batch size.
+    ``retry`` takes over the items whose ``status`` is not CONVERGED.
     """
-    batch_size = runtime.batch_size or _batch_size(runtime, floats_per_draw, n_draws)
-    results = _in_batches(runtime, draw, key, np.arange(n_draws), args, batch_size, "draws")
-    if retry is not None and len(
-        failed := np.flatnonzero(results.status != engine.Status.CONVERGED)
-    ):
+    batch_size = runtime.batch_size or _batch_size(runtime, floats_each)
+    results = _in_batches(runtime, program, items, args, batch_size, "draws")
+    if retry is not None and (failed := results.status != engine.Status.CONVERGED).any():
         batch_size = min(batch_size, _RETRY_BATCH) if runtime.on_cpu else batch_size
-        mended = _in_batches(runtime, retry, key, failed, args, batch_size, "hard draws")
+        mended = _in_batches(runtime, retry, items[failed], args, batch_size, "hard draws")
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(mended), strict=True):
             whole[failed] = part
     return results
@@ -50,38 +67,34 @@ def progress_bar(progress: bool | None, total: int, label: str) -> tqdm:
     )
 
 
-def _batch_size(runtime: Runtime, floats_per_draw: int, n_draws: int) -> int:
-    """A power of two. On a CPU it ignores ``n_draws``, so that changing that compiles nothing."""
-    if runtime.on_cpu:
-        fits = min(_CPU_SCRATCH / (8 * floats_per_draw), 256)
-    else:
-        fits = min(_GPU_SCRATCH / (8 * floats_per_draw), 2 * n_draws / len(runtime.devices))
-    return 1 << (max(int(fits), 1).bit_length() - 1)
+def _batch_size(runtime: Runtime, floats_each: int) -> int:
+    """A power of two that ignores the number of draws, so that changing that compiles nothing."""
+    scratch, most = (_CPU_SCRATCH, 256) if runtime.on_cpu else (_GPU_SCRATCH, 1024)
+    return 1 << (int(np.clip(scratch / (8 * floats_each), 1, most)).bit_length() - 1)
 
 
 def _in_batches(
-    runtime: Runtime,
-    draw: Program,
-    key: np.ndarray,
-    ids: np.ndarray,
-    args: tuple,
-    batch_size: int,
-    label: str,
+    runtime: Runtime, program: Program, items: np.ndarray, args: tuple, batch_size: int, label: str
 ) -> Any:
-    """Each device takes ``batch_size`` ids at a time. Python runs in between, so Ctrl-C works."""
+    """Each device takes ``batch_size`` items at a time. Python runs in between, so Ctrl-C works."""
     mesh = Mesh(np.array(runtime.devices), ("draws",), axis_types=(AxisType.Auto,))
     everywhere, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("draws",)))
     step = batch_size * len(runtime.devices)
-    batches = np.pad(ids, (0, -len(ids) % step), "edge").astype(np.uint32).reshape(-1, step)
-    program = Program.of(_batch, hot=draw.hot, draw=draw)
+    batched = Program.of(_each, hot=program.hot, program=program)
     parts = []
-    with runtime.active(), progress_bar(runtime.progress, len(ids), label) as bar:
-        shared = jax.device_put((key, args), everywhere)
-        for batch in batches:
-            parts.append(to_numpy(runtime.start(program, jax.device_put(batch, split), *shared)))
-            bar.update(min(step, len(ids) - bar.n))
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(ids)], *parts)
+    with runtime.active(), progress_bar(runtime.progress, len(items), label) as bar:
+        shared = jax.device_put(args, everywhere)
+        for start in range(0, len(items), step):
+            batch = items.take(np.arange(start, start + step), axis=0, mode="clip")
+            parts.append(runtime.run(batched, jax.device_put(batch, split), shared))
+            bar.update(min(step, len(items) - start))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(items)], *parts)
 
 
-def _batch(ids: jax.Array, key: jax.Array, args: tuple, *, draw: Program) -> Any:
-    return engine.draws(lambda key: draw(key, *args), wrap_key(key), ids, batch_size=len(ids))
+@full_precision
+def _each(items: jax.Array, args: tuple, *, program: Program) -> Any:
+    return jax.vmap(lambda item: program(item, *args))(items)
+
+
+def _draw(draw_id: jax.Array, key: jax.Array, *args: Any, draw: Program) -> Any:
+    return draw(engine.draw_key(wrap_key(key), draw_id), *args)

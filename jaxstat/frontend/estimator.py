@@ -34,7 +34,8 @@ class Estimator(BaseEstimator):
 
     def _fit(self, *data: Any, **named: Any) -> Self:
         plan = self._plan(*data, **named)
-        plan.finish(plan.runtime.run(plan.program, *plan.args))
+        with plan.runtime.active():
+            plan.finish(plan.runtime.run(plan.program, *plan.args))
         return self
 
     def _runtime(self, *arrays: Any) -> Runtime:

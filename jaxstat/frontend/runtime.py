@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxstat.frontend.options import check_choice, check_count
+from jaxstat.frontend.threads import one_blas_thread
 
 
 class Program(NamedTuple):
@@ -51,13 +52,13 @@ class Runtime:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Float64 on the first device, for this thread and this block only."""
-        with jax.enable_x64(True), jax.default_device(self.devices[0]):
+        with jax.enable_x64(True), jax.default_device(self.devices[0]), one_blas_thread():
             yield
 
     def start(self, program: Program, *args: Any) -> Any:
         """Run a program, and leave its results on the device for the next one."""
         with self.active():
-            return _jitted(program, self.on_cpu)(*args)
+            return jax.block_until_ready(_jitted(program, self.on_cpu)(*args))
 
     def run(self, program: Program, *args: Any) -> Any:
         """Run a program, and return NumPy arrays."""

@@ -23,6 +23,7 @@ from jaxstat.frontend.labels import readable
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key
 from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.threads import one_blas_thread
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 
@@ -136,6 +137,7 @@ class CGDRO(ClassifierMixin, Estimator):
             density_ratios=density_ratios,
         )
 
+    @one_blas_thread()
     def infer(
         self,
         n_draws: int = 500,

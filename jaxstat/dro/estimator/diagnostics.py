@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from jaxstat.dro.cross_fitting import MAX_RATIO, MAX_REPEATS
+from jaxstat.dro.cross_fitting import MAX_REPEATS
 from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.estimator.programs import Fitted
 from jaxstat.frontend.labels import readable
@@ -80,8 +80,8 @@ def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
         "weight": fitted.saddle.gamma,
         "risk": fitted.saddle.risks,
         "effective_rows": total(weights * ratios) ** 2 / total((weights * ratios) ** 2),
-        "mean_ratio": total(weights * ratios) / total(weights),
-        "clipped": total(ratios >= 0.999 * MAX_RATIO) / data.source_rows,
+        "mean_ratio": fitted.crossed.mean_ratios,
+        "clipped": fitted.crossed.clipped,
     }
     table = pd.DataFrame(columns, index)
     distances = pd.DataFrame(np.linalg.norm(U[:, :, None] - U[:, None], axis=0), index, index)

@@ -16,6 +16,7 @@ from jaxstat.frontend.labels import readable
 from jaxstat.frontend.options import count_tails
 from jaxstat.frontend.summary import Summary
 from jaxstat.frontend.tables import as_numbers, as_table, row_labels
+from jaxstat.frontend.threads import one_blas_thread
 
 METHODS = {
     "perturbation": "perturbation (the union over drawn weights)",
@@ -151,6 +152,7 @@ class Inference:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
+    @one_blas_thread()
     def _linear(self, contrasts: pd.DataFrame) -> Quantities:
         standardised = contrasts.to_numpy() @ self._model.to_units
         variances = self._rule.covariances(standardised[:, None])[..., 0, 0]

@@ -68,10 +68,10 @@ def next_split(
 
 
 def add_split(
-    repeats: Repeats, sites: Sites, features: Sites, split: cross_fitting.Split, *, logistic: bool
+    repeats: Repeats, sites: Sites, features: Sites, split: cross_fitting.Split, *, logistic: bool, rescale: bool
 ) -> tuple[Repeats, CrossFit, Array]:
     """The new sums, the nuisances so far, and whether they have settled."""
-    repeats = cross_fitting.add(repeats, sites, features, split)
+    repeats = cross_fitting.add(repeats, sites, features, split, rescale)
     return repeats, repeats.result(), cross_fitting.settled(repeats, features, logistic)
 
 

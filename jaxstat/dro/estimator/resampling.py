@@ -9,8 +9,10 @@ from jaxstat.dro import intervals, perturbation
 from jaxstat.dro.estimator import programs
 from jaxstat.dro.estimator.diagnostics import name_sources
 from jaxstat.dro.estimator.rules import Percentile, Rule, Union
+from jaxstat.dro.risk import Partition
 from jaxstat.engine import Status
-from jaxstat.frontend.draws import run_draws
+from jaxstat.engine.solve import Solution
+from jaxstat.frontend.draws import run_draws, run_each
 from jaxstat.frontend.runtime import Program, Runtime
 
 
@@ -36,17 +38,11 @@ def perturb(
     expansion, partition = runtime.start(
         Program.of(programs.expand), problem, np.float64(inflation)
     )
-    (p, L), (_, d, block) = expansion.moments.shape, partition.columns.shape
+    p, L = expansion.moments.shape
     if n_draws:
-        drawn = run_draws(
-            runtime,
-            Program.of(perturbation.draw, hot=True, careful=False),
-            key,
-            n_draws,
-            (expansion, partition),
-            floats_per_draw=max(p // d * block, p * p, L * L),
-            retry=Program.of(perturbation.draw, careful=True),
-        )
+        draw_weights = Program.of(perturbation.draw_weights)
+        weights = run_draws(runtime, draw_weights, key, n_draws, (expansion,), floats_each=L * max(p, L))
+        drawn = weights.with_solution(_solve_all(runtime, weights.gamma, expansion, partition))
     else:
         drawn = perturbation.Draw(np.empty((0, p)), np.empty((0, L)), np.empty(0), np.empty(0, int))
     # A fit that ran out of steps has been warned of, and its draws are solved exactly all the same.
@@ -56,6 +52,25 @@ def perturb(
     return Resampled(
         Union(draws, alpha0), drawn.theta, drawn.gamma, kept, drawn.status != Status.CONVERGED
     )
+
+
+def _solve_all(
+    runtime: Runtime, gammas: np.ndarray, expansion: perturbation.Expansion, partition: Partition
+) -> Solution:
+    """Solve once for each distinct γ. A batch waits for its slowest draw, so alike go together."""
+    distinct, places = np.unique(gammas, axis=0, return_inverse=True)
+    shifts = distinct - np.asarray(expansion.gamma)
+    order = np.argsort(-((shifts @ np.asarray(expansion.bend_sizes)) * shifts).sum(1))
+    p, (_, d, block) = len(expansion.theta), partition.columns.shape
+    solved = run_each(
+        runtime,
+        Program.of(perturbation.solve_at, hot=True, careful=False),
+        distinct[order],
+        (expansion, partition),
+        floats_each=max(p // d * block, p * p),
+        retry=Program.of(perturbation.solve_at, careful=True),
+    )
+    return Solution(*(part[np.argsort(order)[places]] for part in solved))
 
 
 def bootstrap(
@@ -70,7 +85,7 @@ def bootstrap(
         key,
         n_draws,
         (problem,),
-        floats_per_draw=floats,
+        floats_each=floats,
     )
     failed = drawn.status != Status.CONVERGED
     if failed.all():
