@@ -9,7 +9,7 @@ from benchmarks.harness import Case, timed
 
 
 def simulate(seed, *, sources, rows, target_rows, columns, classes, shared=0):
-    """Logit sources with coefficients from N(shared, 0.3²), and a target shifted by 0.1 in each column."""
+    """Logit sources with coefficients from N(shared, 0.3²), and a target shifted by 0.1."""
     rng = np.random.default_rng(seed)
     coef = rng.normal(shared, 0.3, (sources, classes - 1, columns))
     X, site = rng.standard_normal((sources * rows, columns)), np.repeat(np.arange(sources), rows)
@@ -86,7 +86,15 @@ CASES = [
     ),
     case("cgdro-small", sources=2, rows=100, target_rows=200, columns=5, classes=2),
     # Twenty sources around 0 would put θ at 0, where the weights are not unique and solvers differ.
-    case("cgdro-many-sources", shared=0.5, sources=20, rows=300, target_rows=3000, columns=8, classes=2),
+    case(
+        "cgdro-many-sources",
+        shared=0.5,
+        sources=20,
+        rows=300,
+        target_rows=3000,
+        columns=8,
+        classes=2,
+    ),
     case(
         "cgdro-large",
         n_timed=20,

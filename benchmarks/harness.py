@@ -64,18 +64,17 @@ def measure(case, device):
             theirs[name].append(seconds)
             worst = max(worst, difference)
 
+    later = median(ours)
     lines = [
         f"{case.name}: {case.description}",
         f"  first call    {first_call:.2f} s from import to answer, peak memory {peak_gb:.2f} GB",
-        f"  later calls   {median(ours):.4g} s (median of {len(ours)}: {min(ours):.4g} to {max(ours):.4g})",
+        f"  later calls   {later:.3g} s, the median of {np.round(ours, 3)}",
     ]
     for name, seconds in theirs.items():
         if name in missing:
             lines.append(f"  {name}: missing (no module {missing[name]})")
         else:
-            lines.append(
-                f"  {name}: {median(seconds):.4g} s, {median(seconds) / median(ours):.1f}x"
-            )
+            lines.append(f"  {name}: {median(seconds):.4g} s, {median(seconds) / later:.1f}x")
     if any(theirs.values()):
         lines.append(f"  answers agree to {worst:.1g}")
     return "\n".join(lines)
@@ -86,11 +85,11 @@ def describe_machine(device):
 
     kinds = [one.device_kind for one in Runtime(device).devices]
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scikit-learn"))
-    return f"{kinds}, {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, {packages}"
+    return f"{kinds}, {os.cpu_count()} cores, Python {platform.python_version()}, {packages}"
 
 
 _FIRST_CALL = """
-import pickle, resource, sys, time
+import pickle, sys, time
 start = time.perf_counter()
 import numpy
 imported = time.perf_counter() - start
@@ -99,13 +98,14 @@ with open(sys.argv[1], "rb") as file:
 start = time.perf_counter()
 ours(data, device)
 seconds = imported + time.perf_counter() - start
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(seconds, peak / 1e9)
+with open("/proc/self/status") as file:  # ru_maxrss would count the parent's memory too
+    peak_kb = next(int(line.split()[1]) for line in file if line.startswith("VmHWM"))
+print(seconds, peak_kb * 1024 / 1e9)
 """
 
 
 def _first_call(case, device):
-    """Seconds and peak host memory in a new process, which reads its data before the clock starts."""
+    """Seconds and peak host memory in a new process, on Linux. Reading the data is not timed."""
     with tempfile.NamedTemporaryFile() as file:
         pickle.dump((case.ours, case.data(0), device), file)
         file.flush()

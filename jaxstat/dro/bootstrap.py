@@ -24,7 +24,7 @@ def bootstrap(
     penalty: Array | float = 0.0,
     batch_size: int | None = None,
 ) -> Minimax:
-    """Solve the saddle problem again under Exp(1) weights on every row, with the nuisances fixed."""
+    """Solve the saddle problem under Exp(1) weights on every row, with the nuisances fixed."""
     one = partial(reweigh, sites=sites, nuisances=nuisances, init=fit.theta, penalty=penalty)
     return draws(one, key, jnp.arange(n_draws), batch_size=batch_size)
 

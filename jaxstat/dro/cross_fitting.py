@@ -16,8 +16,9 @@ from jaxstat.engine.precision import full_precision
 MAX_RATIO = 1e3  # larger density ratios are clipped
 MAX_REPEATS = 100
 _MIN_REPEATS = 3  # the fewest splits whose spread is worth measuring
-_SPLIT_NOISE = 0.1  # the splits may add this share of the moments' standard error
-_ROWS_FOR_ONE_SPLIT = 30  # effective rows per column at which one logistic split is quiet enough
+_SPLIT_NOISE = 0.08  # the splits may add this share of the moments' standard error
+# One split of the default models is quiet enough with this many effective rows, and per column.
+_LARGE_SOURCE, _LARGE_PER_COLUMN = 1000, 60
 
 
 class CrossFit(NamedTuple):
@@ -49,16 +50,16 @@ class Sums(NamedTuple):
 class Repeats(NamedTuple):
     """The splits so far."""
 
-    count: Array
+    n_splits: Array
     sums: Sums
     status: Array
 
     def result(self) -> CrossFit:
         """Nuisances whose moments are the mean of the splits' moments."""
-        mean = jax.tree.map(lambda total: total / self.count.astype(total.dtype), self.sums)
+        mean = jax.tree.map(lambda total: total / self.n_splits.astype(total.dtype), self.sums)
         weighted, on_target, ratios = mean.nuisances
         nuisances = Nuisances(weighted / ratios[:, None], on_target, ratios)
-        return CrossFit(nuisances, mean.mean_ratios, mean.clipped, self.count, self.status)
+        return CrossFit(nuisances, mean.mean_ratios, mean.clipped, self.n_splits, self.status)
 
 
 @partial(jax.jit, static_argnames=("n_sources", "n_classes", "n_folds", "n_repeats", "shift"))
@@ -76,14 +77,14 @@ def cross_fit(
     """Fit the default nuisance models out of fold, averaged over random splits.
 
     The models standardise the columns and add an intercept of their own. ``shift=False`` takes
-    every density ratio to be 1. ``n_repeats=None`` adds splits until their noise is a tenth of the
+    every density ratio to be 1. ``n_repeats=None`` adds splits until their noise is 8% of the
     moments' standard error; give a number to differentiate through the fits in reverse mode.
     """
     features = default.nuisance_features(sites, n_sources)
 
     def add_split(repeats: Repeats) -> Repeats:
         split = fit_split(
-            key, repeats.count, sites, features, n_sources, n_classes, n_folds, True, shift
+            key, repeats.n_splits, sites, features, n_sources, n_classes, n_folds, True, shift
         )
         return add(repeats, sites, features, split)
 
@@ -169,9 +170,13 @@ def add(
     if rescale:
         ratios = ratios / take(jnp.maximum(mean_ratios, 1), sites.sources)
     U = moments(features, Nuisances(held_out, on_target, ratios))
-    sums = Sums(Nuisances(held_out * ratios[:, None], on_target, ratios), mean_ratios, clipped, U, U**2)
+    sums = Sums(
+        Nuisances(held_out * ratios[:, None], on_target, ratios), mean_ratios, clipped, U, U**2
+    )
     return Repeats(
-        repeats.count + 1, jax.tree.map(jnp.add, repeats.sums, sums), jnp.maximum(repeats.status, status)
+        repeats.n_splits + 1,
+        jax.tree.map(jnp.add, repeats.sums, sums),
+        jnp.maximum(repeats.status, status),
     )
 
 
@@ -181,13 +186,14 @@ def settled(repeats: Repeats, features: Sites, logistic: bool = True) -> Array:
     ``logistic`` says that the models are the default ones, which need one split if the sources
     are large. Other learners can be noisy at any size, so their spread is always measured.
     """
-    nuisances, count = repeats.result().nuisances, repeats.count.astype(features.X.dtype)
+    nuisances, count = repeats.result().nuisances, repeats.n_splits.astype(features.X.dtype)
     shares = features.source_shares(nuisances.n_sources)
     squared_terms = (nuisances.residuals(features.y) ** 2).sum(1) * (features.X**2).sum(1)
     sampling_variance = squared_terms @ shares**2
     scatter = (repeats.sums.squared_moments - repeats.sums.moments**2 / count).sum(0)
     quiet = scatter <= _SPLIT_NOISE**2 * sampling_variance * count * (count - 1)
-    large = effective_rows(shares, nuisances) >= _ROWS_FOR_ONE_SPLIT * features.X.shape[1]
+    enough = max(_LARGE_SOURCE, _LARGE_PER_COLUMN * features.X.shape[1])
+    large = effective_rows(shares, nuisances) >= enough
     steady = (quiet & (count >= _MIN_REPEATS)) | (large & logistic)
     return (count > 0) & (steady.all() | (count >= MAX_REPEATS))
 

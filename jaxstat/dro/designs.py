@@ -96,7 +96,7 @@ def logit(
     shift: float = 0.2,
     fit_intercept: bool = False,
 ) -> Design:
-    """Logit sources on N(0, I), and a target on N(shift, I). Coefficients are (L, d) or (L, K, d)."""
+    """Sources on N(0, I), and a target on N(shift, I). Coefficients are (L, d) or (L, K, d)."""
     coef = np.asarray(coefficients, float)
     L, d = len(coef), coef.shape[-1]
     return Design(

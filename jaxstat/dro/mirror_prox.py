@@ -18,7 +18,7 @@ def mirror_prox(
 ) -> Saddle:
     """Return the last iterate or the running mean, whichever has the smaller duality gap."""
     p, n_sources = moments.shape
-    # Steps in θ are measured against a bound on the Hessian, which frees them of the columns' units.
+    # Steps in θ are measured against a bound on the Hessian, so the columns' units drop out.
     gram = partition.rows.sum(weighted_grams)
     bound = jnp.kron(jnp.eye(p // len(gram), dtype=gram.dtype), gram) / 2
     theta_rate = invert_positive(bound + jnp.diag(partition.penalty)) / 3
@@ -42,7 +42,7 @@ def mirror_prox(
         return move(point, slope), slope, ahead, jax.tree.map(jnp.add, total, ahead)
 
     def certify(candidate: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-        """The worst-case risk at θ, its distance from the least risk at γ, and that solve's status."""
+        """The worst risk at θ, its distance from the least risk at γ, and that solve's status."""
         theta, gamma = candidate
         mixed = moments @ gamma
         best, _, _, status, _ = dual_newton(mixed[:, None], partition, theta, tolerance / 10, 100)
@@ -71,4 +71,4 @@ def mirror_prox(
     state = (init, jnp.log(start[1])), slopes(*start), start, jax.tree.map(jnp.zeros_like, start)
     result = *start, jnp.array(jnp.inf, init.dtype), status_of(jnp.array(False))
     count, _, result = lax.while_loop(unfinished, run_and_check, (0, state, result))
-    return Saddle(*result, count)
+    return Saddle(*result, jnp.asarray(count))

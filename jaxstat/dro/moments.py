@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-
 from jaxstat.engine.covariance import covariance_of_sum
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.rows import shares
@@ -56,7 +55,7 @@ class Sites(NamedTuple):
 
 
 class Nuisances(NamedTuple):
-    """Predictions of classes 1..K and density ratios, none from a model that saw the row's label."""
+    """Predictions of classes 1..K and density ratios, from models that did not see the row."""
 
     probabilities: Array  # (n, K): f_l(x) of a labelled row, for its own source l
     target_probabilities: Array  # (N, L, K): f_l(x) of a target row, for every source

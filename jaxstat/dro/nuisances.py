@@ -55,7 +55,7 @@ def nuisance_features(sites: Sites, n_sources: int) -> Sites:
     scale = jax.lax.rsqrt(jnp.where(varies, variance, 1))
 
     def features(X: Array) -> Array:
-        return jnp.concatenate([jnp.ones_like(X[:, :1]), (X - centre[None]) * scale[None]], axis=1)
+        return jnp.pad((X - centre) * scale, [(0, 0), (1, 0)], constant_values=1)
 
     by_source = sites.source_shares(n_sources)
     return sites._replace(
@@ -149,7 +149,9 @@ def _loss(params: Array, args: tuple) -> tuple[Array, Array, Array]:
     def on_tiles(*arrays: Array) -> tuple:
         tiles = Training(*arrays)
         tile_coef = jnp.tensordot(tiles.source, coef, 1)
-        return jax.tree.map(tiles.total, map_tiles(derivatives, tile_coef, tiles.weights, tiles.columns))
+        return jax.tree.map(
+            tiles.total, map_tiles(derivatives, tile_coef, tiles.weights, tiles.columns)
+        )
 
     def on_shared(weights: Array, columns: Array) -> tuple:
         return derivatives(coef, weights[:, None], columns)

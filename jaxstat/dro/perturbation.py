@@ -83,9 +83,9 @@ def perturb(
 ) -> Perturbations:
     """Draw moments from N(μ_l, V_l + inflation·I/n), and solve for each draw's γ and θ.
 
-    Here n is the size of the largest source. ``fit`` is ``solve_minimax`` of the same sites, nuisances and ``penalty``. The inflation depends
-    on the columns' units, so scale them to unit mean square on the target, as ``CGDRO`` does.
-    Pass the result to ``dro.union``.
+    Here n is the size of the largest source. ``fit`` is ``solve_minimax`` of the same sites,
+    nuisances and ``penalty``. The inflation depends on the columns' units, so scale them to unit
+    mean square on the target, as ``CGDRO`` does. Pass the result to ``dro.union``.
     """
     expansion, partition = expand(sites, nuisances, fit, penalty, inflation)
     quick, careful = (
@@ -137,9 +137,7 @@ def expand(
         inverse,
         bends=-inverse @ relative,
         bend_sizes=jnp.einsum("kab,lba->kl", relative, relative),
-        noise_roots=jnp.linalg.cholesky(
-            own + floor * jnp.eye(p, dtype=U.dtype)[None]
-        ),
+        noise_roots=jnp.linalg.cholesky(own + floor * jnp.eye(p, dtype=U.dtype)[None]),
         arrival=(first_row[None] < first_row[:, None]).sum(1),
         covariance=jnp.einsum("ab,kblc,cd->kald", inverse, summed, inverse),
     ), partition
@@ -163,7 +161,9 @@ def draw_weights(key: Array, expansion: Expansion) -> WeightDraw:
     return WeightDraw(gamma, deviation, status)
 
 
-def solve_at(gamma: Array, expansion: Expansion, partition: Partition, *, careful: bool) -> Solution:
+def solve_at(
+    gamma: Array, expansion: Expansion, partition: Partition, *, careful: bool
+) -> Solution:
     """The coefficients for given weights and the estimated moments; NaN unless they converge.
 
     A quick solve may end UNFINISHED. A careful one uses damped Newton.
@@ -183,7 +183,7 @@ def with_fit(fit: Minimax, drawn: Draw, covariance: Array) -> Perturbations:
     xp = drawn.theta.__array_namespace__()
     first = Draw(fit.theta, fit.gamma, xp.zeros_like(fit.value), fit.status)
     stacked = jax.tree.map(lambda one, rest: xp.concat([one[None], rest]), first, drawn)
-    return Perturbations(*stacked, covariance)
+    return Perturbations(**stacked._asdict(), covariance=covariance)
 
 
 def _solve_quickly(gamma: Array, expansion: Expansion, partition: Partition) -> Solution:

@@ -6,4 +6,13 @@ from jaxstat.engine.simplex import simplex_qp
 from jaxstat.engine.solve import newton, refit
 from jaxstat.engine.status import Status
 
-__all__ = ["Status", "draw_key", "draws", "exponential_weights", "implicit", "newton", "refit", "simplex_qp"]
+__all__ = [
+    "Status",
+    "draw_key",
+    "draws",
+    "exponential_weights",
+    "implicit",
+    "newton",
+    "refit",
+    "simplex_qp",
+]

@@ -13,11 +13,18 @@ R = TypeVar("R")
 
 
 def full_precision(function: Callable[P, R]) -> Callable[P, R]:
-    """Trace ``function`` without TF32, whose three digits are too few for an interval."""
+    """Trace ``function`` without TF32, whose three digits are too few for an interval.
+
+    Broadcasting and promotion follow NumPy's rules inside, whatever the caller has set.
+    """
 
     @wraps(function)
     def traced(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.default_matmul_precision("highest"):
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
             return function(*args, **kwargs)
 
     return traced

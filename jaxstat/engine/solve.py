@@ -57,7 +57,7 @@ def descend(
     count, params, last, _ = lax.while_loop(unfinished, advance, (0, init, standstill, zero))
     # The last step is free, and squares the error.
     params = _where(last.status == Status.CONVERGED.value, params + last.direction, params)
-    return Solution(params, last.status), last, count
+    return Solution(params, last.status), last, jnp.asarray(count)
 
 
 @full_precision

@@ -14,7 +14,7 @@ class Status(IntEnum):
     DIVERGED = 2  # there is no finite, unique solution
 
 
-def status_of(converged: Array, diverged: Array | bool = False) -> Array:
+def status_of(converged: Array | bool, diverged: Array | bool = False) -> Array:
     """The status for two flags. Divergence wins."""
     status = jnp.where(converged, Status.CONVERGED.value, Status.UNFINISHED.value)
     return jnp.where(diverged, Status.DIVERGED.value, status).astype(jnp.int32)

@@ -45,11 +45,12 @@ def check_same_scale(X: Matrix, other: Matrix, names: Sequence[str], argument: s
         details = "; ".join(
             f"{names[j]!r} spans {low[j]:.3g} to {high[j]:.3g} in X, but its quartiles are "
             f"{first[j]:.3g} and {third[j]:.3g}"
-            for j in np.flatnonzero(gross)
+            for j in np.flatnonzero(gross).tolist()
         )
         raise ValueError(
             f"{argument} is on a different scale from X: {details}. Was a scaler, or a change of "
-            f"units, applied to only one of them? In a Pipeline, set transform_input=['{argument}']."
+            "units, applied to only one of them? In a Pipeline, set "
+            f"transform_input=['{argument}']."
         )
 
 

@@ -8,7 +8,6 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm import tqdm
 
 from jaxstat import engine
-from jaxstat.engine.precision import full_precision
 from jaxstat.frontend.runtime import Program, Runtime, wrap_key
 
 _CPU_SCRATCH = 4e6  # bytes of one intermediate array of a batch: what stays in the cache
@@ -59,7 +58,7 @@ def run_each(
     return results
 
 
-def progress_bar(progress: bool | None, total: int, label: str) -> tqdm:
+def progress_bar(progress: bool | None, total: int | None, label: str) -> tqdm:
     """A bar that by default appears only once a run has taken a few seconds."""
     delay = 0 if progress else 5
     return tqdm(
@@ -91,7 +90,6 @@ def _in_batches(
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: len(items)], *parts)
 
 
-@full_precision
 def _each(items: jax.Array, args: tuple, *, program: Program) -> Any:
     return jax.vmap(lambda item: program(item, *args))(items)
 

@@ -9,6 +9,7 @@ from pandas.api.types import infer_dtype
 
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.rows import usable_rows
+from jaxstat.frontend.runtime import to_numpy
 from jaxstat.frontend.tables import (
     Matrix,
     Table,
@@ -46,6 +47,11 @@ class ColumnEncoding:
     """Numbers as they are; text and categoricals as indicators of each level but the first."""
 
     def __init__(self, table: Table, intercept: bool, estimator: str) -> None:
+        if table.shape[1] == 0:
+            raise ValueError(
+                f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. For "
+                "an intercept alone, use the formula 'y ~ 1'."
+            )
         self.intercept, self.estimator = intercept, estimator
         self.by_name = has_names(table)
         self.inputs = list(table.columns) if self.by_name else column_names(table)
@@ -94,15 +100,16 @@ class ColumnEncoding:
 def find_levels(columns: Sequence[pd.Series], name: Any) -> pd.Index:
     """The levels that occur: in a categorical's own order, and otherwise sorted."""
     first = columns[0]
+    declared = first.dtype.categories if isinstance(first.dtype, pd.CategoricalDtype) else None
+    for column in columns:
+        if declared is None and (kind := infer_dtype(np.asarray(column, object))) != "string":
+            raise TypeError(
+                f"Column {name!r} holds {kind} values, but an argument must be a string throughout "
+                "or a number throughout. Convert the column, or drop it."
+            )
     seen = pd.Index(pd.unique(np.concatenate([np.asarray(c.unique(), object) for c in columns])))
-    if isinstance(first.dtype, pd.CategoricalDtype):
-        declared = first.dtype.categories
+    if declared is not None:
         return declared[declared.isin(seen)].append(seen[~seen.isin(declared)])
-    if infer_dtype(seen) != "string":
-        raise TypeError(
-            f"Column {name!r} holds {infer_dtype(seen)} values, but an argument must be a string "
-            "throughout or a number throughout. Convert the column, or drop it."
-        )
     if len(seen) > _MANY_LEVELS:
         words = seen[pd.isna(pd.to_numeric(seen, errors="coerce"))]
         if len(words) < len(seen) / 2:
@@ -132,6 +139,6 @@ def level_codes(column: pd.Series, levels: pd.Index, where: str) -> np.ndarray:
 
 def encode_new(encoding: Encoding, table: Any, argument: str = "X") -> Matrix:
     """The matrix of rows to predict for, as a NumPy array."""
-    picked = encoding.pick(as_table(table, argument), argument)
+    picked = encoding.pick(to_numpy(as_table(table, argument)), argument)
     usable_rows({argument: picked}, missing=None)
-    return np.asarray(encoding.encode(picked, argument))
+    return encoding.encode(picked, argument)

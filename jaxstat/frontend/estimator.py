@@ -1,11 +1,12 @@
 """What every estimator shares."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple, Self
 
 from sklearn.base import BaseEstimator
 
-from jaxstat.frontend.runtime import Program, Runtime, to_numpy
+from jaxstat.frontend.runtime import Program, Runtime, name_devices, to_numpy
 from jaxstat.frontend.tables import on_accelerator
 
 
@@ -47,8 +48,10 @@ class Estimator(BaseEstimator):
         return runtime
 
     def __getstate__(self) -> dict:
-        # A JAX array would come back from a pickle in float32.
-        return {
-            name: to_numpy(value) if name.startswith("_") else value
-            for name, value in super().__getstate__().items()
-        }
+        # A JAX array would come back from a pickle in float32, and a device not at all.
+        state = super().__getstate__()
+        private = {name: to_numpy(value) for name, value in state.items() if name.startswith("_")}
+        return state | private | {"device": name_devices(self.device)}
+
+    def __sklearn_clone__(self) -> Self:
+        return super(Estimator, copy(self)).__sklearn_clone__()  # the copy has named its devices

@@ -15,6 +15,9 @@ from jaxstat.frontend.encoding import find_levels, level_codes
 from jaxstat.frontend.rows import usable_rows
 from jaxstat.frontend.tables import Matrix, Table, as_numbers, holds_numbers, select
 
+# A name in backticks, or a bare one that is not text, an attribute, a function or a keyword.
+_NAME = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*"|(?<![\w.])([^\W\d]\w*)\b(?!\(|\s*=[^=])""")
+
 
 class FormulaEncoding:
     """An ``Encoding`` by the right-hand side of a formula. ``outcome`` evaluates the left."""
@@ -33,14 +36,14 @@ class FormulaEncoding:
             raise ValueError(f"formula must have the form 'y ~ a + b', not {formula!r}.")
         self.terms = SimpleFormula([term for term in right if intercept or term.degree > 0])
         self.intercept = any(term.degree == 0 for term in self.terms)
-        self.inputs = _variables(self.terms)
+        self.inputs = _variables(self.terms, frame)
         self.names: list[str] = []
         self.levels: dict[str, pd.Index] = {}
 
     def outcome(self, frame: pd.DataFrame) -> pd.Series:
         """The left-hand side, missing wherever a column that it reads is."""
         assert self.left is not None
-        used = select(frame, _variables(self.left), "X")
+        used = select(frame, _variables(self.left, frame), "X")
         if len(self.left) == 1 and (name := self.left[0].factors[0].expr) in frame.columns:
             return frame[name]
         plain = {
@@ -53,7 +56,7 @@ class FormulaEncoding:
             values = self.left.get_model_matrix(pd.DataFrame(plain), na_action="ignore")
         if values.shape[1] != 1:
             raise ValueError(
-                f"The left of formula {self.formula!r} must be one column's name, or give one number."
+                f"The left of formula {self.formula!r} must name a column, or give one number."
             )
         return pd.Series(np.asarray(values)[:, 0], frame.index).where(used.notna().all(axis=1))
 
@@ -111,8 +114,11 @@ class FormulaEncoding:
             raise ValueError(f"formula {self.formula!r} failed: {error}") from None
 
 
-def _variables(terms: SimpleFormula) -> list[str]:
-    return sorted(str(variable) for variable in terms.required_variables)
+def _variables(terms: SimpleFormula, frame: pd.DataFrame) -> list[str]:
+    """The columns that the terms read. Formulaic misses those inside transforms such as center."""
+    expressions = " ".join(factor.expr for term in terms for factor in term.factors)
+    words = {quoted or bare for quoted, bare in _NAME.findall(expressions)}
+    return sorted({*map(str, terms.required_variables), *words.intersection(frame.columns)})
 
 
 def _numbers(column: pd.Series, where: str) -> np.ndarray:

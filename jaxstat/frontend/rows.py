@@ -92,5 +92,5 @@ def _gaps(values: Table | pd.Series, argument: str) -> dict[str, np.ndarray]:
     if finite.all():
         return {}
     if values.ndim != 2:
-        return {argument: ~np.asarray(finite).reshape(len(values), -1).all(1)}
+        return {argument: ~finite.all(tuple(range(1, values.ndim)))}
     return _gaps(pd.DataFrame(np.asarray(values)), argument)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxstat.engine.precision import full_precision
 from jaxstat.frontend.options import check_choice, check_count
 from jaxstat.frontend.threads import one_blas_thread
 
@@ -22,7 +23,7 @@ class Program(NamedTuple):
     hot: bool  # whether elementwise arithmetic dominates, so that it pays to compile slowly
 
     @classmethod
-    def of(cls, function: Callable, *, hot: bool = False, **options: Any) -> "Program":
+    def of(cls, function: Callable, *, hot: Any = False, **options: Any) -> "Program":
         return cls(function, tuple(options.items()), hot)
 
     def __call__(self, *args: Any) -> Any:
@@ -47,7 +48,7 @@ class Runtime:
 
     @property
     def device_names(self) -> list[str]:
-        return [f"{device.platform}:{device.id}" for device in self.devices]
+        return name_devices(self.devices)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -86,6 +87,11 @@ def to_numpy(tree: Any) -> Any:
     return jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array) else x, tree)
 
 
+def name_devices(tree: Any) -> Any:
+    """Replace each device by a name such as "gpu:0"."""
+    return jax.tree.map(lambda x: f"{x.platform}:{x.id}" if isinstance(x, jax.Device) else x, tree)
+
+
 def as_key(random_state: Any) -> np.ndarray:
     """The two words of a key, from an int, a JAX key, or None for fresh entropy."""
     if random_state is None:
@@ -98,7 +104,7 @@ def as_key(random_state: Any) -> np.ndarray:
         random_state = jax.random.key_data(random_state)
     if getattr(random_state, "dtype", None) != np.uint32 or np.ndim(random_state) != 1:
         raise ValueError(
-            f"random_state must be an integer of at least 0, a JAX key or None, not {random_state!r}."
+            f"random_state must be an integer from 0, a JAX key or None, not {random_state!r}."
         )
     return np.array(random_state)[:2]
 
@@ -109,16 +115,18 @@ def wrap_key(words: jax.Array) -> jax.Array:
 
 
 def _vmapped(*args: Any, program: Program) -> Any:
-    return jax.vmap(program)(*args)
+    return jax.vmap(program.__call__)(*args)
 
 
 @lru_cache(maxsize=256)
 def _jitted(program: Program, on_cpu: bool) -> Any:
     options: dict[str, Any] = {"xla_backend_optimization_level": 1} if on_cpu else {}
     if on_cpu and not program.hot and jax.__version_info__ < (0, 11):
-        # Matrix products do the work here, and the older emitters compile the rest in half the time.
+        # Matrix products do the work, and the older emitters compile the rest in half the time.
         options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(partial(program.function, **dict(program.options)), compiler_options=options)
+    return jax.jit(
+        partial(full_precision(program.function), **dict(program.options)), compiler_options=options
+    )
 
 
 def _find_devices(device: Any) -> list:
@@ -137,8 +145,7 @@ def _find_devices(device: Any) -> list:
         devices = []
     if found := [one for one in devices if number in ("", str(one.id))]:
         return found
-    present = [f"{one.platform}:{one.id}" for one in jax.local_devices()]
     raise ValueError(
-        f"device={device!r} is not among JAX's devices, {present}. "
+        f"device={device!r} is not among JAX's devices, {name_devices(jax.local_devices())}. "
         "A GPU needs the `cuda` extra of jaxstat."
     )

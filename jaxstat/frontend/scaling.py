@@ -20,10 +20,7 @@ class ColumnMoments(NamedTuple):
         shares = weights / weights.sum()
         # Offsets from one row keep a constant column's variance at exactly zero.
         offsets = X - X[0]
-        if np.ptp(shares):
-            second = (offsets.T * shares) @ offsets
-        else:
-            second = offsets.T @ offsets / len(X)
+        second = (offsets.T * shares) @ offsets
         first = np.asarray(shares @ offsets)
         return cls(np.asarray(X[0]) + first, np.asarray(second) - np.outer(first, first))
 

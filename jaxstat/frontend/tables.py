@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_complex_dtype, is_numeric_dtype
 from scipy.sparse import issparse
+from sklearn.exceptions import DataConversionWarning
+
+from jaxstat.frontend.warnings import warn
 
 Matrix: TypeAlias = Any  # a float64 array of NumPy's, or of JAX's if it came on an accelerator
 Table: TypeAlias = Any  # a pandas frame or a Matrix
@@ -44,7 +47,8 @@ def as_table(values: Any, argument: str) -> Table:
         return values
     if values.dtype.kind == "O":
         return pd.DataFrame(values)
-    return values.astype(np.float64, copy=False)
+    with jax.enable_x64(True):
+        return values.astype(np.float64, copy=False)
 
 
 def as_column(values: Any, argument: str) -> pd.Series:
@@ -56,6 +60,8 @@ def as_column(values: Any, argument: str) -> pd.Series:
     array = _as_array(values, argument)
     if array.ndim != 1 and array.shape[1:] != (1,):
         raise ValueError(f"{argument} must hold one value per row, but has shape {array.shape}.")
+    if array.ndim == 2 and argument == "y":  # as scikit-learn's estimators do
+        warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
     return pd.Series(array.ravel())
 
 

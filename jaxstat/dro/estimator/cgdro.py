@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxstat.dro.estimator import own_nuisances, programs, resampling
-from jaxstat.dro.estimator.data import PENALTY_REMEDY, Data, read
+from jaxstat.dro.estimator.data import Data, read
 from jaxstat.dro.estimator.diagnostics import Diagnostics, diagnose
 from jaxstat.dro.estimator.inference import METHODS, Inference
 from jaxstat.dro.estimator.model import Model
@@ -328,7 +328,7 @@ class CGDRO(ClassifierMixin, Estimator):
         self._model = Model(saddle.theta, data.encoding, data.scaling, data.columns, data.classes)
         self._problem = programs.Problem(data.sites, crossed.nuisances, saddle, penalty)
         self._diagnostics, self._notes = diagnostics, unfinished + diagnostics.notes
-        self._row_labels = data.labelled.index, data.target and data.target.index
+        self._row_labels = data.labelled.index, (data.target or data.labelled).index
 
         self.params_, self.param_names_ = self._model.params.to_numpy(copy=True), self._model.names
         by_class, first = self.params_.reshape(-1, len(data.columns)), int(data.encoding.intercept)

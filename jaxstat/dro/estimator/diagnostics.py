@@ -1,6 +1,8 @@
 """What a fit says about each source: its weight and risk, how it differs, how it overlaps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +92,9 @@ def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
         np.linalg.svd(U, compute_uv=False) if np.isfinite(U).all() else np.nan
     )
 
-    notes = _size_notes(table, len(U)) + _overlap_notes(table)
+    notes = _size_notes(data.sources, data.source_rows, len(U)) + _overlap_notes(
+        data.sources, columns
+    )
     if adaptive and fitted.crossed.n_repeats >= MAX_REPEATS:
         notes.append(
             f"After {MAX_REPEATS} random splits the moments still vary with the seed. Set a larger "
@@ -99,47 +103,44 @@ def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
     return Diagnostics(table, distances, singular_values, notes)
 
 
-def name_sources(details: pd.Series) -> str:
+def name_sources(sources: Iterable, details: Iterable[str]) -> str:
     """Such as "0.1 (17 rows), 3.5 (59 rows)"."""
-    pairs = zip(readable(details.index), details, strict=True)
+    pairs = zip(readable(sources), details, strict=True)
     return ", ".join(f"{name} ({detail})" for name, detail in pairs)
 
 
-def _size_notes(table: pd.DataFrame, n_coefficients: int) -> list[str]:
-    rows, notes = table["rows"], []
-    tiny = rows < _TOO_FEW_ROWS * n_coefficients
-    small = ~tiny & (rows < _FEW_ROWS * n_coefficients)
-    if tiny.any():
+def _size_notes(sources: np.ndarray, rows: np.ndarray, n_coefficients: int) -> list[str]:
+    def listed(chosen: np.ndarray, least: int) -> str:
+        names = name_sources(sources[chosen], (f"{n} rows" for n in rows[chosen]))
+        return f"with under {least} rows for each of {n_coefficients} coefficients: source {names}"
+
+    notes = []
+    if (tiny := rows < _TOO_FEW_ROWS * n_coefficients).any():
         notes.append(
-            f"Too small to trust, with under {_TOO_FEW_ROWS} rows for each of {n_coefficients} "
-            f"coefficients: source {name_sources(rows[tiny].map('{} rows'.format))}. Intervals may "
-            "be unbounded or miss. Merge such a source with a similar one, or drop it."
+            f"Too small to trust, {listed(tiny, _TOO_FEW_ROWS)}. Intervals may be unbounded or "
+            "miss. Merge such a source with a similar one, or drop it."
         )
-    if small.any():
+    if (small := ~tiny & (rows < _FEW_ROWS * n_coefficients)).any():
         notes.append(
-            f"Small, with under {_FEW_ROWS} rows for each of {n_coefficients} coefficients: source "
-            f"{name_sources(rows[small].map('{} rows'.format))}. Intervals may cover less often "
-            "than stated."
+            f"Small, {listed(small, _FEW_ROWS)}. Intervals may cover less often than stated."
         )
     return notes
 
 
-def _overlap_notes(table: pd.DataFrame) -> list[str]:
+def _overlap_notes(sources: np.ndarray, columns: dict[str, Any]) -> list[str]:
+    rows, effective, ratio = columns["rows"], columns["effective_rows"], columns["mean_ratio"]
     poor = (
-        (table["effective_rows"] < _POOR_OVERLAP * table["rows"])
-        | ~table["mean_ratio"].between(0.5, 2)
-        | (table["clipped"] > 0)
+        (effective < _POOR_OVERLAP * rows) | (ratio < 0.5) | (ratio > 2) | (columns["clipped"] > 0)
     )
     if not poor.any():
         return []
-    details = table[poor].apply(
-        lambda row: (
-            f"effective sample size {row['effective_rows']:.0f} of {row['rows']:.0f} rows, mean "
-            f"density ratio {row['mean_ratio']:.2g}"
-        ),
-        axis=1,
+    details = (
+        f"effective sample size {effective[i]:.0f} of {rows[i]} rows, "
+        f"mean density ratio {ratio[i]:.2g}"
+        for i in np.flatnonzero(poor)
     )
     return [
-        f"Poor overlap with the target: source {name_sources(details)}. Its moments rest on "
-        "extrapolation. Restrict the target to rows that the sources resemble, or drop the source."
+        f"Poor overlap with the target: source {name_sources(sources[poor], details)}. Its moments "
+        "rest on extrapolation. Restrict the target to rows that the sources resemble, or drop the "
+        "source."
     ]

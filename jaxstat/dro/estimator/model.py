@@ -35,7 +35,7 @@ class Model:
             f"{label}: {column}" for label in readable(self.classes)[1:] for column in self.columns
         ]
 
-    @property
+    @cached_property
     def params(self) -> pd.Series:
         return pd.Series(self.to_units @ self.theta, self.names)
 

@@ -97,7 +97,9 @@ def cross_fit(
     models = sizes | {"n_folds": n_folds, "outcome": default_outcome, "density": default_density}
     start = Program.of(programs.start_repeats, constant=data.scaling.constant, **sizes)
     next_split = Program.of(programs.next_split, models=tuple(models.items()))
-    add_split = Program.of(programs.add_split, logistic=logistic, rescale=given.density_ratios is None)
+    add_split = Program.of(
+        programs.add_split, logistic=logistic, rescale=given.density_ratios is None
+    )
 
     features, repeats = runtime.start(start, data.sites)
     learners = Learners(data)

@@ -64,11 +64,17 @@ def next_split(
     key: Array, repeats: Repeats, sites: Sites, features: Sites, *, models: tuple
 ) -> cross_fitting.Split:
     """The folds, and the predictions of whichever nuisance models are the default ones."""
-    return cross_fitting.fit_split(wrap_key(key), repeats.count, sites, features, **dict(models))
+    return cross_fitting.fit_split(wrap_key(key), repeats.n_splits, sites, features, **dict(models))
 
 
 def add_split(
-    repeats: Repeats, sites: Sites, features: Sites, split: cross_fitting.Split, *, logistic: bool, rescale: bool
+    repeats: Repeats,
+    sites: Sites,
+    features: Sites,
+    split: cross_fitting.Split,
+    *,
+    logistic: bool,
+    rescale: bool,
 ) -> tuple[Repeats, CrossFit, Array]:
     """The new sums, the nuisances so far, and whether they have settled."""
     repeats = cross_fitting.add(repeats, sites, features, split, rescale)

@@ -41,7 +41,9 @@ def perturb(
     p, L = expansion.moments.shape
     if n_draws:
         draw_weights = Program.of(perturbation.draw_weights)
-        weights = run_draws(runtime, draw_weights, key, n_draws, (expansion,), floats_each=L * max(p, L))
+        weights = run_draws(
+            runtime, draw_weights, key, n_draws, (expansion,), floats_each=L * max(p, L)
+        )
         drawn = weights.with_solution(_solve_all(runtime, weights.gamma, expansion, partition))
     else:
         drawn = perturbation.Draw(np.empty((0, p)), np.empty((0, L)), np.empty(0), np.empty(0, int))
@@ -112,7 +114,7 @@ def failure_notes(method: str, resampled: Resampled, sources: pd.DataFrame) -> l
     ]
     return [
         f"The intervals are unbounded: {count}. They rest on source "
-        f"{name_sources(pd.Series(details, shares.index))}, which may be too small or too unlike "
+        f"{name_sources(shares.index, details)}, which may be too small or too unlike "
         "the target to have a finite fit of its own. Merge it with a similar source, drop it, or "
         "set penalty to a positive number; each changes what is estimated."
     ]

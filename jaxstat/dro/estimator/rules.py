@@ -49,7 +49,8 @@ class Union:
     def pieces(
         self, quantities: Quantities, alpha: float, tails: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        return intervals.pieces(self.draws, *quantities, alpha, self.alpha0, tails)
+        lower, upper = intervals.pieces(self.draws, *quantities, alpha, self.alpha0, tails)
+        return np.asarray(lower), np.asarray(upper)
 
     def p_values(self, quantities: Quantities, value: np.ndarray, alternative: str) -> np.ndarray:
         """The least alpha whose set leaves out ``value``, and never below alpha0."""

@@ -23,13 +23,13 @@ def check_solution(
         raise ValueError(
             "No finite coefficients minimise the worst-case risk. Reweighted to the target, the "
             "classes show separation, as happens with a rare class or poor overlap. The least "
-            f"effective sample sizes are of source {name_sources(effective)}. Use fewer columns, "
-            f"restrict the target to rows that the sources resemble, or {remedy}."
+            f"effective sample sizes are of source {name_sources(effective.index, effective)}. "
+            f"Use fewer columns, restrict the target to rows like the sources', or {remedy}."
         )
     notes = []
     if saddle.status != Status.CONVERGED:
         notes.append(
-            f"The solver did not converge: its duality gap is {saddle.gap:.2g}. Raise max_iter or tol."
+            f"The solver did not converge: its duality gap is {saddle.gap:.2g}. Raise max_iter."
         )
     if fitted.crossed.status != Status.CONVERGED:
         notes.append("A nuisance model did not converge. Look for columns with extreme values.")
@@ -37,7 +37,7 @@ def check_solution(
 
 
 def _check_separation(runtime: Runtime, data: Data, fitted: programs.Fitted) -> None:
-    """The penalised nuisance models can hide separation, and give an answer that is their artefact."""
+    """Penalised nuisance models can hide separation, and give an answer that is their artefact."""
     rows = slice(len(data.labelled.X))
     probabilities = np.asarray(fitted.crossed.nuisances.probabilities)[rows]
     with runtime.active():

@@ -1,0 +1,32 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+os.environ["MPLBACKEND"] = "agg"
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # test processes share one GPU
+# Halves the time to compile the pure functions. The front end sets its own level.
+jax.config.update("jax_disable_most_optimizations", True)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry each time XLA compiles."""
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,106 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info
+
+from jaxstat import CGDRO
+from jaxstat.dro import designs
+from jaxstat.frontend import tables
+from jaxstat.frontend.padding import capacity
+from tests.helpers import BINARY, run_python
+
+DATA = BINARY.sample(0)
+
+
+def test_similar_data_and_new_questions_compile_nothing(compilations):
+    CGDRO().fit(**DATA).infer().summary()
+    compilations.clear()
+    other = designs.logit([[1, 0, 0], [0, 1, 0], [0, 0, 1]], n=170, n_target=340).sample(1)
+    result = CGDRO(random_state=5, penalty=0.1).fit(**other).infer(700, inflation=0.5)
+    result.summary(0.1), result.predict_interval(other["X_target"])
+    assert not compilations
+    jax.jit(lambda x: x + 1)(1)
+    assert compilations
+
+
+def test_padding_is_bounded():
+    sizes = np.unique(np.geomspace(176, 1e8, 500).astype(int))
+    waste = np.array([capacity(n) for n in sizes.tolist()]) / sizes
+    assert waste.min() >= 1
+    assert waste.max() < 2
+    assert waste[sizes > 200_000].max() <= 1.125
+    assert len({capacity(n) for n in range(500, 5001)}) == 4
+
+
+def test_the_users_settings_are_left_alone():
+    def settings():
+        threads = [pool["num_threads"] for pool in threadpool_info()]
+        return jnp.ones(1).dtype, jax.default_device.value, np.random.get_state()[2], threads  # noqa: NPY002
+
+    before = settings()
+    CGDRO(random_state=None).fit(**DATA).infer(random_state=None)
+    assert settings() == before
+
+
+def test_seeds_and_keys():
+    def params(random_state):
+        return CGDRO(random_state=random_state).fit(**DATA).params_
+
+    assert_array_equal(params(3), params(jax.random.key(3)))
+    assert_array_equal(params(3), params(jax.random.PRNGKey(3)))
+    assert not np.array_equal(params(3), params(4))
+    assert not np.array_equal(params(None), params(None))
+
+
+def test_batch_size_changes_no_draw():
+    draws = [CGDRO(batch_size=size).fit(**DATA).infer(50).draws for size in (None, 7)]
+    assert_allclose(*draws, atol=1e-8)
+
+
+def test_four_devices_give_the_draws_of_one():
+    run_python(
+        "-c",
+        """
+import jax, numpy as np
+jax.config.update("jax_num_cpu_devices", 4)
+from jaxstat import CGDRO
+from tests.helpers import BINARY
+
+four = CGDRO(device="cpu", batch_size=16).fit(**BINARY.sample(0))
+assert four.devices_ == ["cpu:0", "cpu:1", "cpu:2", "cpu:3"]
+for method in "perturbation", "bootstrap":
+    sharded = four.set_params(device="cpu").infer(100, method=method)
+    single = four.set_params(device="cpu:2").infer(100, method=method)
+    assert "cpu:0" in str(sharded) and "cpu:0" not in str(single)
+    np.testing.assert_allclose(sharded.draws, single.draws, atol=1e-8)
+""",
+    )
+
+
+def test_arrays_on_an_accelerator_are_not_copied_to_the_host(monkeypatch):
+    data = DATA | {name: jnp.asarray(DATA[name]) for name in ("X", "X_target")}
+    expected = CGDRO().fit(**data).conf_int()
+    monkeypatch.setattr(tables, "on_accelerator", lambda values: isinstance(values, jax.Array))
+    model = CGDRO().fit(**data)
+    assert isinstance(model._problem.sites.X_target, jax.Array)
+    assert_allclose(model.conf_int(), expected, atol=1e-7)
+    assert_allclose(pickle.loads(pickle.dumps(model)).conf_int(), model.conf_int(), atol=1e-12)
+    assert_allclose(
+        model.predict_proba(data["X"]), model.predict_proba(np.array(data["X"])), atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_progress_bar(progress, capsys):
+    CGDRO(progress=progress).fit(**DATA).infer(300, method="bootstrap")
+    assert ("300/300" in capsys.readouterr().err) == progress
+
+
+def test_imports_are_lazy():
+    heavy = "print(sorted({'jax', 'pandas', 'sklearn'} & set(sys.modules)))"
+    output = run_python("-c", f"import sys, jaxstat; {heavy}; jaxstat.dro; {heavy}")
+    assert output.split() == ["[]", "['jax']"]
