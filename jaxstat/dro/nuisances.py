@@ -134,7 +134,9 @@ def _fit(training: Training, observed: Array, prior_odds: Array, shared: Blocks 
     init = jnp.zeros(shape, observed.dtype).at[..., 0].set(jnp.log(prior_odds))
     observed = jnp.broadcast_to(observed, shape).reshape(*shape[:2], -1)
     args = training.in_blocks(), observed, shared
-    tolerance = jnp.minimum(1e-5 * training.total(training.weights.sum(-1)), 0.02)
+    # The last step is taken, and a large fit is so nearly quadratic that it can be a longer one.
+    # Either way it leaves an error of a few thousandths of a standard error.
+    tolerance = jnp.minimum((training.total(training.weights.sum(-1)) / 7000) ** 2, 0.1)
     params, status = newton(_loss, init.reshape(observed.shape), args, tolerance=tolerance)
     return Solution(params.reshape(shape), status.max())
 

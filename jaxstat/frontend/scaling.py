@@ -20,8 +20,9 @@ class ColumnMoments(NamedTuple):
         shares = weights / weights.sum()
         # Offsets from one row keep a constant column's variance at exactly zero.
         offsets = X - X[0]
-        second = (offsets.T * shares) @ offsets
         first = np.asarray(shares @ offsets)
+        offsets *= np.sqrt(shares)[:, None]
+        second = offsets.T @ offsets
         return cls(np.asarray(X[0]) + first, np.asarray(second) - np.outer(first, first))
 
     @property

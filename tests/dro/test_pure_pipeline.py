@@ -113,7 +113,7 @@ def test_moments_are_differentiable_through_the_nuisance_fits():
         crossed = dro.cross_fit(jax.random.key(0), moved, n_sources=3, n_classes=2, n_repeats=1)
         return dro.moments(moved, crossed.nuisances)
 
-    assert_derivative(moments, sites.X, step=1e-3, rtol=3e-3)  # the fits stop at a gain of 1e-5
+    assert_derivative(moments, sites.X, step=1e-3, rtol=3e-3)  # the fits stop a little short
 
 
 def analysis(key, sites):
