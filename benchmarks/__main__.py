@@ -2,10 +2,10 @@
 
 import argparse
 
-from benchmarks import cgdro_coverage, cgdro_speed, harness
+from benchmarks import cgdro_coverage, cgdro_speed, harness, mestimation_coverage, mestimation_speed
 
-CASES = {case.name: case for case in cgdro_speed.CASES}
-STUDIES = cgdro_coverage.STUDIES
+CASES = {case.name: case for case in cgdro_speed.CASES + mestimation_speed.CASES}
+STUDIES = cgdro_coverage.STUDIES | mestimation_coverage.STUDIES
 
 
 def main():

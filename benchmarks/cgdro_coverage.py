@@ -19,9 +19,9 @@ def compare_intervals(name, n_replications, device, **options):
     estimator = CGDRO(fit_intercept=design.fit_intercept, device=device)
     study = coverage(design, estimator, n_replications, intervals=intervals)
     table = study.to_frame()
-    report = table.xs("x0", level="parameter").assign(
-        least_coverage=table["coverage"].groupby("interval").min()
-    )
+    slope = next(name for name in study.truth.index if name.endswith("x0"))
+    least = table["coverage"].groupby("interval").min()
+    report = table.xs(slope, level="parameter").assign(least_coverage=least)
     return f"{report.round(3).to_string()}\n{study.n_failed} of {n_replications} fits failed"
 
 

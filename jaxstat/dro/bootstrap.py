@@ -8,8 +8,9 @@ from jax import Array
 
 from jaxstat.dro.minimax import Minimax, solve_minimax
 from jaxstat.dro.moments import Nuisances, Sites, moments
-from jaxstat.engine.draws import draws, exponential_weights
+from jaxstat.engine.draws import draws
 from jaxstat.engine.precision import full_precision
+from jaxstat.engine.resampling import exponential_weights
 
 
 @partial(jax.jit, static_argnames=("n_draws", "batch_size"))

@@ -12,10 +12,11 @@ from jaxstat.dro.risk import Partition
 from jaxstat.engine import logit
 from jaxstat.engine.linalg import invert_positive
 from jaxstat.engine.precision import full_precision
+from jaxstat.engine.rows import count_present
 
 
 class Influence(NamedTuple):
-    """The derivative of θ in the log of each row's weight. The squares sum to the Wald variance."""
+    """Influence values. θ̂ − θ* is about the sum of their means in each source and in the target."""
 
     source: Array  # (n, p)
     target: Array | None  # (N, p); None if the labelled rows stand in for the target
@@ -44,4 +45,8 @@ def influence(
     (by_coefficient,) = jax.lax.map(
         pull_back, -invert_positive(partition.derivatives(fit.theta)[2])
     )
-    return jax.tree.map(jnp.transpose, by_coefficient)
+    member = sites.source_shares(nuisances.n_sources)
+    source = by_coefficient.source.T * (jnp.sign(member) @ count_present(member))[:, None]
+    if by_coefficient.target is None:
+        return Influence(source, None)
+    return Influence(source, by_coefficient.target.T * count_present(sites.target()[1]))

@@ -79,6 +79,7 @@ def perturb(
     n_draws: int = 500,
     penalty: Array | float = 0.0,
     inflation: Array | float = 1.0,
+    unseen: Array | None = None,
     batch_size: int | None = None,
 ) -> Perturbations:
     """Draw moments from N(μ_l, V_l + inflation·I/n), and solve for each draw's γ and θ.
@@ -86,8 +87,12 @@ def perturb(
     Here n is the size of the largest source. ``fit`` is ``solve_minimax`` of the same sites,
     nuisances and ``penalty``. The inflation depends on the columns' units, so scale them to unit
     mean square on the target, as ``CGDRO`` does. Pass the result to ``dro.union``.
+
+    ``unseen`` is (L, d, d): for each source, the projector on the directions in which its rows do
+    not vary, as when it lacks a level. There its coefficients are the nuisance model's guess, so
+    they get a prior variance of 1 in place of a sampling variance of 0.
     """
-    expansion, partition = expand(sites, nuisances, fit, penalty, inflation)
+    expansion, partition = expand(sites, nuisances, fit, penalty, inflation, unseen)
     quick, careful = (
         partial(draw, expansion=expansion, partition=partition, careful=careful)
         for careful in (False, True)
@@ -102,6 +107,7 @@ def expand(
     fit: Minimax,
     penalty: Array | float,
     inflation: Array | float,
+    unseen: Array | None,
 ) -> tuple[Expansion, Partition]:
     """Do the work that is the same for every draw."""
     U = moments(sites, nuisances)
@@ -117,6 +123,10 @@ def expand(
 
     fitted, _ = logit.softmax(logit.scores(partition.coef(fit.theta), sites.target()[0].T))
     joint = joint_covariance(sites, nuisances, fitted.T)
+    if unseen is not None:
+        by_class = (hessian - jnp.diag(partition.penalty)).reshape(p, -1, unseen.shape[1])
+        guesswork = jnp.einsum("aki,lij,bkj->lab", by_class, unseen, by_class)
+        joint = joint.at[1 + jnp.arange(L), :, 1 + jnp.arange(L)].add(guesswork)
     shares = sites.source_shares(L)
     # The paper's floor of I/n_l would swamp a small source's own variance, and hand it the weight
     # in many draws whatever its data say. The largest source's n keeps the order, and equal sizes.
@@ -199,6 +209,7 @@ def _solve_quickly(gamma: Array, expansion: Expansion, partition: Partition) -> 
         guess,
         expansion.inverse_hessian + bend,
         expansion.hessian,
+        rough_steps=1,
         tolerance=max(2e-6, 100 * epsilon(gamma)),
     )
 

@@ -1,12 +1,14 @@
 """Pure JAX machinery that every family shares."""
 
-from jaxstat.engine.draws import draw_key, draws, exponential_weights
+from jaxstat.engine.draws import draw_key, draws
 from jaxstat.engine.implicit import implicit
+from jaxstat.engine.resampling import Scheme, exponential_weights
 from jaxstat.engine.simplex import simplex_qp
 from jaxstat.engine.solve import newton, refit
 from jaxstat.engine.status import Status
 
 __all__ = [
+    "Scheme",
     "Status",
     "draw_key",
     "draws",

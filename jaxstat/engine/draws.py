@@ -52,11 +52,6 @@ def draw_key(key: Array, draw_id: Array) -> Array:
     return jax.random.fold_in(key, draw_id)
 
 
-def exponential_weights(key: Array, rows: Array) -> Array:
-    """An Exp(1) weight for each row, the same under padding and in any precision."""
-    return jax.random.exponential(key, (len(rows),), jnp.float32).astype(rows.dtype)
-
-
 def normal_noise(key: Array, like: Array) -> Array:
     """Standard normal noise shaped and typed as ``like``, the same in any precision."""
     return jax.random.normal(key, like.shape, jnp.float32).astype(like.dtype)

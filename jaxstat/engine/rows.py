@@ -12,16 +12,25 @@ class Blocks(NamedTuple):
     """Rows cut into equal blocks, once for all passes. Rows run along the last axis."""
 
     weights: Array  # (blocks, ..., rows)
-    data: tuple[Array, ...]  # each (blocks, ..., rows)
+    data: tuple  # arrays, or pytrees of them, each (blocks, ..., rows)
     load: Array  # (blocks,) zero where a block has no weight
 
     @classmethod
-    def of(cls, weights: Array, *rows: Array, size: int | None = None) -> "Blocks":
+    def of(cls, weights: Array, *rows: Any, size: int | None = None) -> "Blocks":
         """Cut arrays whose first axis is the rows."""
         count = count_blocks(len(weights), size or block_rows())
         weights = jnp.moveaxis(cut(weights, count, "constant"), 1, -1)
-        data = tuple(jnp.moveaxis(cut(array, count, "edge"), 1, -1) for array in rows)
+        data = jax.tree.map(lambda array: jnp.moveaxis(cut(array, count, "edge"), 1, -1), rows)
         return cls(weights, data, weights.reshape(count, -1).sum(1))
+
+    def times(self, factors: Array) -> "Blocks":
+        """Multiply each row's weight. The same blocks stay empty, so they are still skipped."""
+        return self._replace(weights=self.weights * cut(factors, len(self.load), "constant"))
+
+    def map(self, function: Callable) -> Array:
+        """Join the (rows, ...) results of ``function(weights, *data)``, padding included."""
+        mapped = lax.map(lambda arrays: function(*arrays), (self.weights, *self.data))
+        return mapped.reshape(-1, *mapped.shape[2:])
 
     def sum(self, function: Callable) -> Any:
         """Add up ``function(weights, *data)``, a pytree of weighted sums, over the blocks.
@@ -30,9 +39,10 @@ class Blocks(NamedTuple):
         """
         arrays = self.weights, *self.data
         if len(self.load) == 1:
-            return function(*(array[0] for array in arrays))
+            return function(*jax.tree.map(lambda array: array[0], arrays))
         function = jax.jit(function)  # one trace serves both the shapes and the loop
-        shapes = function.eval_shape(*(jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in arrays))
+        one_block = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), arrays)
+        shapes = function.eval_shape(*one_block)
 
         def add(total: Any, block: tuple) -> tuple[Any, None]:
             def add_block() -> Any:

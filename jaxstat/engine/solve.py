@@ -98,18 +98,22 @@ def refit(
     inverse_hessian: Array,
     metric: Array,
     *,
-    tolerance: float,
+    tolerance: float | Array,
     max_steps: int = 25,
+    rough_steps: int | Array = 0,
+    symmetric: bool = True,
 ) -> Solution:
     """Find a zero of ``gradient`` by BFGS, from a nearby fit and its inverse Hessian.
 
     There is no line search, so under ``vmap`` an iteration costs one batched gradient. Send what
-    does not converge to a damped solver. The first step only improves the start, so its gradient
-    is asked for in float32; ``gradient`` should compute in the dtype of its argument.
+    does not converge to a damped solver. Equations that are not a gradient, and so not
+    ``symmetric``, get Broyden's update. ``rough_steps`` first improve the start in float32, for a
+    ``gradient`` that computes in the dtype of its argument.
 
     It stops once the error left after the last step, judged from how fast the steps shrink, is
     below ``tolerance`` in the norm √(x'·metric·x).
     """
+    update = _bfgs_update if symmetric else _broyden_update
 
     def squared_norm(step: Array) -> Array:
         return step @ (metric @ step)
@@ -117,7 +121,7 @@ def refit(
     def advance(state: tuple) -> tuple:
         count, params, last_slope, last_step, inverse, _ = state
         slope = gradient(params)
-        inverse = _bfgs_update(inverse, last_step, slope - last_slope)
+        inverse = update(inverse, last_step, slope - last_slope)
         step = -_apply(inverse, slope)
         # A collapsed BFGS matrix takes small steps too, so the first matrix must agree.
         size = jnp.maximum(squared_norm(step), squared_norm(_apply(inverse_hessian, slope)))
@@ -128,11 +132,19 @@ def refit(
         count, params, *_, converged = state
         return (count < max_steps) & ~converged & jnp.isfinite(params.sum())
 
-    slope = gradient(init.astype(jnp.float32)).astype(init.dtype)
-    step = -_apply(inverse_hessian, slope)
-    start = 1, init + step, slope, step, inverse_hessian, False
-    _, params, *_, converged = lax.while_loop(unfinished, advance, start)
-    return Solution(params, status_of(converged))
+    def rough_step(_: Array, state: tuple) -> tuple:
+        slope = gradient(state[0].astype(jnp.float32)).astype(init.dtype)
+        step = -_apply(inverse_hessian, slope)
+        return state[0] + step, slope, step
+
+    rough = init, jnp.zeros_like(init), jnp.zeros_like(init)
+    if not isinstance(rough_steps, int) or rough_steps:
+        rough = lax.fori_loop(0, rough_steps, rough_step, rough)
+    start = 0, *rough, inverse_hessian, False
+    _, params, _, _, inverse, converged = lax.while_loop(unfinished, advance, start)
+    # On the way to infinity the gradient vanishes too, but so does the curvature.
+    flattened = (jnp.abs(jnp.diag(inverse) / jnp.diag(inverse_hessian)) > 30).any()
+    return Solution(params, status_of(converged & ~flattened))
 
 
 def _bfgs_update(inverse: Array, step: Array, change: Array) -> Array:
@@ -142,6 +154,13 @@ def _bfgs_update(inverse: Array, step: Array, change: Array) -> Array:
     mapped = _apply(inverse, change)
     other = (curvature + change @ mapped) / 2 * scaled - mapped
     return inverse + jnp.outer(scaled, other) + jnp.outer(other, scaled)
+
+
+def _broyden_update(inverse: Array, step: Array, change: Array) -> Array:
+    """The same for a matrix that need not be symmetric, with a rank-one change."""
+    mapped = _apply(inverse, change)
+    miss = jnp.where(step @ mapped > 0, (step - mapped) / (step @ mapped), 0)
+    return inverse + jnp.outer(miss, _apply(inverse.T, step))
 
 
 def _apply(matrix: Array, vector: Array) -> Array:

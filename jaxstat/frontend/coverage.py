@@ -14,7 +14,7 @@ from jaxstat.frontend.draws import progress_bar
 from jaxstat.frontend.estimator import Estimator
 from jaxstat.frontend.options import check_count, check_level
 from jaxstat.frontend.runtime import as_key
-from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.warnings import ConvergenceWarning, DataWarning, warn
 
 
@@ -30,7 +30,7 @@ class Design(Protocol):
 
 
 @dataclass(frozen=True, repr=False)
-class Coverage:
+class Coverage(Report):
     """A study's results. Arrays are (replications, parameters), with NaN where a run failed."""
 
     truth: pd.Series
@@ -71,12 +71,6 @@ class Coverage:
         notes = [f"The first failure: {message}" for message in list(self.errors.values())[:1]]
         title = f"Coverage of {100 * (1 - self.alpha):g}% intervals"
         return Summary(title, facts, self.to_frame(), notes=notes)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def coverage(

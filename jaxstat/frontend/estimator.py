@@ -4,8 +4,10 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
+from jaxstat.frontend.encoding import Encoding
 from jaxstat.frontend.runtime import Program, Runtime, name_devices, to_numpy
 from jaxstat.frontend.tables import on_accelerator
 
@@ -46,6 +48,13 @@ class Estimator(BaseEstimator):
         if self.device is None and homes:
             runtime.devices.sort(key=lambda device: device != homes[0])
         return runtime
+
+    def _record_inputs(self, encoding: Encoding) -> None:
+        """Set scikit-learn's attributes for the columns that were read."""
+        self.n_features_in_ = len(encoding.inputs)
+        self.__dict__.pop("feature_names_in_", None)
+        if encoding.by_name:
+            self.feature_names_in_ = np.array(encoding.inputs, object)
 
     def __getstate__(self) -> dict:
         # A JAX array would come back from a pickle in float32, and a device not at all.

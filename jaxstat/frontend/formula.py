@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
+from pandas.api.types import infer_dtype
 
 from jaxstat.frontend.encoding import find_levels, level_codes
 from jaxstat.frontend.rows import usable_rows
@@ -24,12 +25,13 @@ class FormulaEncoding:
 
     by_name = True
 
-    def __init__(self, formula: str, frame: Table, intercept: bool) -> None:
+    def __init__(self, formula: str, frame: Table, intercept: bool, unavailable: list) -> None:
         if not isinstance(frame, pd.DataFrame):
             raise TypeError("With a formula, X must be a frame with named columns, not an array.")
         self.formula = formula
+        others = [name for name in frame.columns if name not in unavailable]
         with self._blamed():
-            context = {"__formulaic_variables_available__": list(frame.columns)}  # for `y ~ .`
+            context = {"__formulaic_variables_available__": others}  # for `y ~ .`
             parsed: Any = Formula(formula, _context=context)
         self.left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
         if not isinstance(right, SimpleFormula):
@@ -70,10 +72,25 @@ class FormulaEncoding:
         stacked = pd.concat([self._typed(table, "X") for table in tables], ignore_index=True)
         with self._blamed():
             spec = ModelSpec(self.terms, na_action="ignore", output="numpy")
-            self.spec = spec.get_model_matrix(stacked).model_spec
+            matrix = spec.get_model_matrix(stacked)
+            self.spec = matrix.model_spec
         # Numbers are held as floats, but level 2 of C(ward) should not be called 2.0.
         names = [re.sub(r"(?<=\d)\.0]", "]", name) for name in self.spec.column_names]
         self.names = names[self.intercept :]
+        if any(factor.expr not in self.inputs for term in self.terms for factor in term.factors):
+            self._check_row_by_row(stacked, np.asarray(matrix, float), names)
+
+    def _check_row_by_row(self, frame: pd.DataFrame, matrix: np.ndarray, names: list[str]) -> None:
+        """A term such as x − x.mean() would mean something else for each table that it meets."""
+        extremes = np.unique([np.nan_to_num(matrix).argmin(0), np.nan_to_num(matrix).argmax(0)])
+        for rows in np.array_split(extremes, min(len(extremes), 4)):
+            with self._blamed():
+                alone = np.asarray(self.spec.get_model_matrix(frame.iloc[rows]), float)
+            if (moved := ~np.isclose(alone, matrix[rows], equal_nan=True).all(0)).any():
+                raise ValueError(
+                    f"In formula {self.formula!r}, {np.array(names)[moved].tolist()} depends on the other "
+                    "rows, so it would change at prediction. Use center() or scale(), or a fixed number."
+                )
 
     def encode(self, table: Table, argument: str) -> Matrix:
         with self._blamed():
@@ -116,10 +133,14 @@ class FormulaEncoding:
 
 def _variables(terms: SimpleFormula, frame: pd.DataFrame) -> list[str]:
     """The columns that the terms read. Formulaic misses those inside transforms such as center."""
-    expressions = " ".join(factor.expr for term in terms for factor in term.factors)
-    words = {quoted or bare for quoted, bare in _NAME.findall(expressions)}
-    return sorted({*map(str, terms.required_variables), *words.intersection(frame.columns)})
+    expressions = {factor.expr for term in terms for factor in term.factors}
+    words = {quoted or bare for quoted, bare in _NAME.findall(" ".join(expressions))}
+    words |= expressions.intersection(frame.columns)
+    # It also splits a quoted name at a dot.
+    roots = {word.partition(".")[0] for word in words if "." in word}
+    return sorted({*map(str, terms.required_variables)} - roots | words.intersection(frame.columns))
 
 
 def _numbers(column: pd.Series, where: str) -> np.ndarray:
-    return column.to_numpy() if column.dtype == bool else as_numbers(column, where)
+    numbers = as_numbers(column, where)
+    return numbers == 1 if infer_dtype(column) == "boolean" else numbers

@@ -36,7 +36,8 @@ def fit_classifier(
             )
         # Some learners insist on labels 0, 1, ... without gaps.
         codes, columns = np.searchsorted(present, y), present
-        fresh.fit(X, codes, **({} if weights is None else {"sample_weight": weights}))
+        last_step = f"{fresh.steps[-1][0]}__" if hasattr(fresh, "steps") else ""
+        fresh.fit(X, codes, **({} if weights is None else {f"{last_step}sample_weight": weights}))
 
     def predict(rows: Any) -> np.ndarray:
         probabilities = np.zeros((len(rows), len(classes)))

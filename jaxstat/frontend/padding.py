@@ -24,4 +24,6 @@ def pad_rows(array: Any) -> Any:
 
 def pad_weights(weights: np.ndarray) -> np.ndarray:
     """Give the padding no weight."""
-    return np.pad(weights, (0, capacity(len(weights)) - len(weights)))
+    return np.pad(
+        weights, [(0, capacity(len(weights)) - len(weights))] + [(0, 0)] * (weights.ndim - 1)
+    )

@@ -23,7 +23,7 @@ class Program(NamedTuple):
     hot: bool  # whether elementwise arithmetic dominates, so that it pays to compile slowly
 
     @classmethod
-    def of(cls, function: Callable, *, hot: Any = False, **options: Any) -> "Program":
+    def of(cls, function: Callable, /, *, hot: Any = False, **options: Any) -> "Program":
         return cls(function, tuple(options.items()), hot)
 
     def __call__(self, *args: Any) -> Any:
@@ -49,6 +49,10 @@ class Runtime:
     @property
     def device_names(self) -> list[str]:
         return name_devices(self.devices)
+
+    def __reduce__(self) -> tuple:
+        """Devices do not pickle, and a result may be opened on a machine with others."""
+        return Runtime, (None, self.batch_size, self.progress)
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -75,6 +75,21 @@ def as_numbers(values: Any, argument: str) -> np.ndarray:
         raise ValueError(f"{argument} must hold numbers: {error}") from None
 
 
+def as_null(value: Any, n_tests: int) -> np.ndarray:
+    """The value under the null hypothesis: one for all tests, or one each."""
+    null = as_numbers(value, "value")
+    if null.shape not in ((), (n_tests,)) or not np.isfinite(null).all():
+        raise ValueError(f"value must be one finite number, or one per contrast, not {value!r}.")
+    return null
+
+
+def is_table(values: Any) -> bool:
+    """Whether there are columns, as opposed to one value per row."""
+    if hasattr(values, "shape"):
+        return len(values.shape) > 1
+    return np.asarray(values, object).ndim > 1
+
+
 def holds_numbers(column: pd.Series) -> bool:
     """Whether a column is numbers, however stored. Categoricals are not."""
     if column.dtype == object:

@@ -9,6 +9,7 @@ from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 from benchmarks import cgdro_peer as peer
 from benchmarks.cgdro_speed import randomness
@@ -43,7 +44,7 @@ def test_one_site_alone_is_logistic_regression_with_a_sandwich():
     assert_allclose(model.params_, expected.params, atol=1e-8)
     assert_allclose(model.predict_proba(X_target)[:, 1], expected.predict(with_ones(X_target)))
     assert_allclose(model.infer(method="wald").conf_int(), expected.conf_int(), atol=5e-4)
-    assert_allclose((model.influence().source ** 2).sum(), expected.bse**2, rtol=1e-6)
+    assert_allclose(((model.influence().source / 600) ** 2).sum(), expected.bse**2, rtol=1e-6)
 
 
 def test_sample_means_without_shift_or_target():
@@ -196,6 +197,27 @@ def test_poor_overlap_is_reported_with_the_effective_sample_size():
         CGDRO().fit(X - 1.3 * (sources == 2)[:, None], y, sources=sources, X_target=X_target)
 
 
+def test_a_source_that_lacks_a_level_cannot_pin_down_its_effect():
+    rng = np.random.default_rng(0)
+    rows, target = (np.c_[rng.normal(size=(n, 2)), rng.random(n) < 0.25] for n in (600, 300))
+    rows[sources == 0, 2] = 0
+    outcome = rng.random(600) < expit(
+        -2.5 + 2.2 * (sources == 0) + 0.5 * rows[:, 0] - 2 * rows[:, 2]
+    )
+    with pytest.warns(DataWarning, match=r"within source 0 \(x2\)"):
+        model = CGDRO().fit(rows, outcome, sources=sources, X_target=target)
+    ends = model.conf_int()
+    assert model.weights_[0] == 1
+    assert ends.loc["x2", "lower"] < -2
+    assert np.ptp(ends.loc["x0"]) < 2
+
+
+def test_a_pipeline_learner_gets_the_weights():
+    weights = np.random.default_rng(0).uniform(0.5, 2, 600)
+    learners = LogisticRegression(), make_pipeline("passthrough", LogisticRegression())
+    assert_allclose(*(CGDRO(one).fit(**DATA, sample_weight=weights).params_ for one in learners))
+
+
 def test_a_site_of_three_rows_is_named():
     names = np.where(np.arange(600) < 3, "tiny", np.where(sources == 2, "b", "a"))
     with pytest.warns(DataWarning, match=r"Too small.*tiny \(3 rows\).*Merge") as caught:
@@ -210,7 +232,7 @@ def test_influence_carries_the_users_row_labels():
     source, target = model.influence()
     assert source.index.equals(frame.index)
     ends = model.infer(method="wald").conf_int()
-    stderr = np.sqrt((source**2).sum() + (target**2).sum())
+    stderr = np.sqrt(((source / 200) ** 2).sum() + ((target / 300) ** 2).sum())
     assert_allclose(2 * 1.96 * stderr, ends["upper"] - ends["lower"], rtol=5e-3)
 
 

@@ -104,7 +104,7 @@ def test_multiclass_risks_follow_the_delta_method():
     data = THREE_CLASSES.sample(0)
     fit, patient = CGDRO().fit(**data), np.array([1, 0.5, -1])
     risks = fit.infer(method="wald").predict_interval([patient[1:]])
-    rows = np.vstack(fit.influence())
+    rows = np.vstack(fit.influence()) / 300
 
     def log_odds(params):
         return logit(softmax(np.r_[0, params.reshape(2, 3) @ patient]))

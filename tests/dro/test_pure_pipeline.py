@@ -143,7 +143,7 @@ def test_influence_is_the_effect_of_leaving_a_row_out_and_gives_the_variance(poo
         sites = sites._replace(X_target=None)
         nuisances = cross_fit(jax.random.key(0), sites).nuisances
     fit = solve(sites, nuisances)
-    influence = dro.influence(sites, nuisances, fit)
+    influence = jax.tree.map(lambda x: x / 300, dro.influence(sites, nuisances, fit))
     for row in 3, 400:
         without = sites._replace(
             weights=np.where(sites.sources == sites.sources[row], 300 / 299, 1)
@@ -165,5 +165,7 @@ def test_the_bootstrap_of_one_source_agrees_with_its_influence():
     nuisances = nuisances._replace(target_probabilities=nuisances.target_probabilities[:, :1])
     fit = solve(sites, nuisances)
     draws = dro.bootstrap(jax.random.key(0), sites, nuisances, fit, n_draws=2000)
-    stderr = np.linalg.norm(np.vstack(dro.influence(sites, nuisances, fit)), axis=0)
+    stderr = np.linalg.norm(
+        np.vstack([x / len(x) for x in dro.influence(sites, nuisances, fit)]), axis=0
+    )
     assert_allclose(draws.theta.std(0), stderr, rtol=0.1)

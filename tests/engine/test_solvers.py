@@ -47,7 +47,8 @@ def test_newton_has_first_and_second_implicit_derivatives():
     assert_derivative(jax.jit(jax.grad(lambda y: 100 * solve(y)[0])), Y, rtol=1e-4)
 
 
-def test_refit_reaches_a_nearby_solution_or_says_that_it_did_not():
+@pytest.mark.parametrize("symmetric", [True, False])
+def test_refit_reaches_a_nearby_solution_or_says_that_it_did_not(symmetric):
     start, other = poisson_fit(Y), rng.poisson(Y) * 1.0
     hessian = poisson(start, Y)[2]
 
@@ -55,10 +56,10 @@ def test_refit_reaches_a_nearby_solution_or_says_that_it_did_not():
         inverse = jnp.linalg.inv(hessian)
         return refit(lambda b: poisson(b, other)[1], jnp.array(start), inverse, hessian, **options)
 
-    fit = solve(tolerance=1e-9)
+    fit = solve(tolerance=1e-9, symmetric=symmetric)
     assert fit.status == Status.CONVERGED
     assert_allclose(fit.params, poisson_fit(other), atol=1e-8)
-    assert solve(tolerance=1e-9, max_steps=2).status == Status.UNFINISHED
+    assert solve(tolerance=1e-9, max_steps=1).status == Status.UNFINISHED
 
 
 def programme(seed, size, rank):

@@ -120,6 +120,22 @@ def test_an_intercept_alone_fits_the_rate_nearest_a_half():
     assert model.weights_.tolist() == [0, 1, 0]
 
 
+def test_dotted_names_and_nullable_booleans_in_formulas():
+    frame = pd.DataFrame({"blood.pressure": X[:, 0], "flag": pd.array(X[:, 1] > 0), "long.stay": y})
+    expected = CGDRO().fit(np.c_[X[:, 0], X[:, 1] > 0], y, sources=sources).params_
+    for formula in "`long.stay` ~ .", "long.stay ~ `blood.pressure` + I(~~flag)":
+        assert_allclose(CGDRO(formula=formula).fit(frame, sources=sources).params_, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Poor overlap")
+def test_later_years_are_not_taken_for_other_units():
+    years = {
+        "X": FRAME.assign(c=2019 + np.arange(600) % 2),
+        "X_target": TARGET.assign(c=2021 + np.arange(300) % 3),
+    }
+    assert "Poor overlap" in str(CGDRO(penalty=0.1).fit(**DATA | years).diagnostics())
+
+
 def test_formula_terms_and_coded_levels():
     frame, target = (
         FRAME.assign(out=y, code=np.arange(600) % 2),
@@ -208,6 +224,9 @@ def frames(**columns):
             "different scale.*'b'.*scaler",
         ),
         ({"X": 5e4 + 1e3 * X}, "different scale"),
+        ({"X": X.clip(3) - 3, "X_target": 100 * (X_target.clip(3) - 3)}, "different scale"),
+        ({"X": ((X > 0) - 0.45) / 0.5, "X_target": X_target > 0}, "different scale"),
+        ({"sample_weight": sources > 0}, r"Every row of the sources \['0'\]"),
         ({"y": y[1:]}, "y has 599 rows, but X has 600"),
         ({"sources": sources[1:]}, "sources has 599 rows"),
         ({"X_target": X_target[:0]}, "X_target has no rows"),
@@ -277,6 +296,8 @@ def test_wrong_types_are_named(changes, message):
         ({"formula": "~ a + nowhere"}, "nowhere"),
         ({"formula": "~ a + ("}, "formula"),
         ({"formula": "~ np.log(a)"}, r"NaN or infinity in column 'np.log\(a\)'"),
+        ({"formula": "~ b + I(a - a.mean())"}, "depends on the other rows"),
+        ({"formula": "~ b + I(a > np.median(a))"}, "depends on the other rows"),
         ({"formula": "a ~ b"}, "not both"),
     ],
 )

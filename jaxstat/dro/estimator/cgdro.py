@@ -209,7 +209,7 @@ class CGDRO(ClassifierMixin, Estimator):
         """How each row moves the coefficients, with the weights and the nuisances held fixed.
 
         Returns frames ``source`` and ``target``, with a row per data row. Leaving a row out moves
-        the coefficients by about minus its values, and the squares sum to the Wald variance.
+        the coefficients by about minus its values over the size of its own sample.
         """
         check_is_fitted(self)
         runtime = self._runtime(self._problem.sites.X)
@@ -326,7 +326,9 @@ class CGDRO(ClassifierMixin, Estimator):
         unfinished = check_solution(runtime, data, fitted, diagnostics, penalised=penalty.any())
 
         self._model = Model(saddle.theta, data.encoding, data.scaling, data.columns, data.classes)
-        self._problem = programs.Problem(data.sites, crossed.nuisances, saddle, penalty)
+        self._problem = programs.Problem(
+            data.sites, crossed.nuisances, saddle, penalty, data.unseen
+        )
         self._diagnostics, self._notes = diagnostics, unfinished + diagnostics.notes
         self._row_labels = data.labelled.index, (data.target or data.labelled).index
 
@@ -339,10 +341,7 @@ class CGDRO(ClassifierMixin, Estimator):
         self.converged_, self.n_repeats_ = not unfinished, int(crossed.n_repeats)
         self.n_iter_ = int(saddle.n_steps)
         self.devices_ = runtime.device_names
-        self.n_features_in_ = len(data.encoding.inputs)
-        self.__dict__.pop("feature_names_in_", None)
-        if data.encoding.by_name:
-            self.feature_names_in_ = np.array(data.encoding.inputs, object)
+        self._record_inputs(data.encoding)
         self._facts = self._describe(data)
 
         for note in unfinished:

@@ -8,15 +8,15 @@ import pandas as pd
 
 from jaxstat.dro.moments import Sites
 from jaxstat.frontend import checks
-from jaxstat.frontend.encoding import INTERCEPT, ColumnEncoding, Encoding
+from jaxstat.frontend.checks import PENALTY_REMEDY
+from jaxstat.frontend.columns import split_columns
+from jaxstat.frontend.encoding import INTERCEPT, Encoding
 from jaxstat.frontend.labels import encode_classes, encode_labels, readable
 from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.padding import pad_rows, pad_weights
 from jaxstat.frontend.rows import as_weights, check_aligned, keep_rows, usable_rows
 from jaxstat.frontend.scaling import ColumnMoments, Scaling
-from jaxstat.frontend.tables import Matrix, Table, as_column, as_table, row_labels, select
-
-PENALTY_REMEDY = "set penalty to a positive number, such as 0.01"
+from jaxstat.frontend.tables import Matrix, as_column, as_table, row_labels
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Data:
     sources: np.ndarray  # their labels
     source_rows: np.ndarray
     n_missing: int  # rows dropped for missing values
+    unseen: np.ndarray | None  # as in ``dro.perturb``; None if every source spans the target
 
 
 def read(
@@ -61,7 +62,11 @@ def read(
     """Check and encode the arguments of ``fit``."""
     given = {"y": y, "sources": sources, "sample_weight": sample_weight}
     check_aligned({"X": X, **given})
-    table, encoding, per_row = _split_columns(as_table(X, "X"), given, formula, intercept)
+    table, encoding, per_row = split_columns(X, given, formula, intercept, "CGDRO")
+    sources = per_row["sources"]
+    per_row["sources"] = as_column(
+        np.zeros(len(table), int) if sources is None else sources, "sources"
+    )
     weights = as_weights(per_row.pop("sample_weight"), "sample_weight", len(table))
     complete = usable_rows({"X": table, **per_row, "sample_weight": pd.Series(weights)}, missing)
     pieces = {"X": (table, weights, complete & (weights > 0))}
@@ -82,6 +87,8 @@ def read(
     labels, source_codes = encode_labels(keep_rows(per_row["sources"], kept), "sources")
     source_rows = np.bincount(source_codes)
     _check_sources(labels, source_rows)
+    if not kept.all():
+        _check_none_lost(per_row["sources"], kept)
 
     tables = {name: keep_rows(table, keep) for name, (table, _, keep) in pieces.items()}
     encoding.learn(list(tables.values()))
@@ -96,7 +103,7 @@ def read(
         )
         for name, (table, weights, keep) in pieces.items()
     }
-    scaling = _standardise(samples, encoding, columns, penalised)
+    scaling, target_gram = _standardise(samples, encoding, columns, penalised)
 
     labelled, target = samples["X"], samples.get("X_target")
     sites = Sites(
@@ -118,34 +125,8 @@ def read(
         labels,
         source_rows,
         int(n_missing),
+        _unseen_directions(sites, len(labelled.X), len(labels), target_gram),
     )
-
-
-def _split_columns(
-    table: Table, given: dict[str, Any], formula: str | None, intercept: bool
-) -> tuple[Table, Encoding, dict[str, Any]]:
-    """The covariates, their encoding, and the per-row arguments, which may name columns of X."""
-    named = {name: value for name, value in given.items() if isinstance(value, str)}
-    per_row = given | {name: select(table, [column], "X")[column] for name, column in named.items()}
-    covariates = table.drop(columns=list(named.values())) if named else table
-    encoding: Encoding
-    if formula is None:
-        encoding = ColumnEncoding(covariates, intercept, "CGDRO")
-    else:
-        from jaxstat.frontend.formula import FormulaEncoding  # formulaic is slow to import
-
-        encoding = FormulaEncoding(formula, covariates, intercept)
-        if encoding.left is not None:
-            if per_row["y"] is not None:
-                raise ValueError("Give the outcome either in the formula or as y, not both.")
-            per_row["y"] = encoding.outcome(table)
-    if per_row["y"] is None:
-        raise ValueError("CGDRO requires y to be passed, but the target y is None.")
-    if per_row["sources"] is None:
-        per_row["sources"] = np.zeros(len(table), int)
-    for name in "y", "sources":
-        per_row[name] = as_column(per_row[name], name)
-    return encoding.pick(covariates, "X"), encoding, per_row
 
 
 def _check_sources(labels: np.ndarray, rows: np.ndarray) -> None:
@@ -154,6 +135,15 @@ def _check_sources(labels: np.ndarray, rows: np.ndarray) -> None:
             f"Every source needs at least 2 rows, but {np.count_nonzero(rows < 2)} have 1 sample: "
             f"{readable(labels[rows < 2][:10])}. Merge or drop them, and check that `sources` "
             "holds the site of each row."
+        )
+
+
+def _check_none_lost(sources: pd.Series, kept: np.ndarray) -> None:
+    lost = sources[~sources.isin(sources[kept])].dropna().unique()
+    if len(lost):
+        raise ValueError(
+            f"Every row of the sources {readable(lost)} has a missing value or zero weight. Leaving "
+            "a source out changes what is estimated: fill in its values, or remove it yourself."
         )
 
 
@@ -177,8 +167,8 @@ def _check_shape(columns: list[str], n_classes: int, n_sources: int, n_rows: int
 
 def _standardise(
     samples: dict[str, Sample], encoding: Encoding, columns: list[str], penalised: bool
-) -> Scaling:
-    """Scale on the target, having checked that both samples determine every coefficient."""
+) -> tuple[Scaling, np.ndarray]:
+    """The scaling and the target's Gram matrix, once both samples determine every coefficient."""
     if "X_target" in samples:
         checks.check_same_scale(samples["X"].X, samples["X_target"].X, encoding.names, "X_target")
     moments = {name: ColumnMoments.of(sample.X, sample.weights) for name, sample in samples.items()}
@@ -187,4 +177,20 @@ def _standardise(
         for name, sample in samples.items():
             checks.check_size(len(sample.X), len(columns), name, PENALTY_REMEDY)
             checks.check_rank(scaling.gram(moments[name]), columns, name, PENALTY_REMEDY)
-    return scaling
+    return scaling, scaling.gram(moments.get("X_target", moments["X"]))
+
+
+def _unseen_directions(
+    sites: Sites, n_rows: int, n_sources: int, target_gram: np.ndarray
+) -> np.ndarray | None:
+    order = np.argsort(sites.sources[:n_rows], kind="stable")
+    starts = np.searchsorted(sites.sources[order], np.arange(1, n_sources))
+    nulls = [
+        checks.null_space(np.asarray(X.T @ X) / len(X))
+        for X in (sites.X[rows] for rows in np.split(order, starts))
+    ]
+    # What the target does not span either is left to the penalty.
+    shared = checks.null_space(target_gram)
+    nulls = [null - shared @ (shared.T @ null) for null in nulls]
+    projectors = np.array([null @ null.T for null in nulls])
+    return projectors if np.abs(projectors).max() > 1e-6 else None

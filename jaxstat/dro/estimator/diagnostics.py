@@ -11,14 +11,14 @@ from jaxstat.dro.cross_fitting import MAX_REPEATS
 from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.estimator.programs import Fitted
 from jaxstat.frontend.labels import readable
-from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.summary import Report, Summary
 
 _FEW_ROWS, _TOO_FEW_ROWS = 20, 10  # per coefficient
 _POOR_OVERLAP = 0.1  # the share of a source's rows that count
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnostics:
+class Diagnostics(Report):
     """Per-source figures, and two views of how heterogeneous the sources are.
 
     Attributes:
@@ -56,12 +56,6 @@ class Diagnostics:
             "CG-DRO diagnostics", facts, by_readable_name(self.sources), notes=self.notes
         )
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
 
 def by_readable_name(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(pd.Index(readable(table.index), name=table.index.name))
@@ -95,6 +89,7 @@ def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
     notes = _size_notes(data.sources, data.source_rows, len(U)) + _overlap_notes(
         data.sources, columns
     )
+    notes += _unseen_notes(data)
     if adaptive and fitted.crossed.n_repeats >= MAX_REPEATS:
         notes.append(
             f"After {MAX_REPEATS} random splits the moments still vary with the seed. Set a larger "
@@ -125,6 +120,20 @@ def _size_notes(sources: np.ndarray, rows: np.ndarray, n_coefficients: int) -> l
             f"Small, {listed(small, _FEW_ROWS)}. Intervals may cover less often than stated."
         )
     return notes
+
+
+def _unseen_notes(data: Data) -> list[str]:
+    if data.unseen is None:
+        return []
+    involved = np.einsum("ldd->ld", data.unseen) > 1e-6
+    involved[:, np.arange(len(data.columns)) == data.scaling.constant] = False
+    blind = involved.any(1)
+    columns = (", ".join(np.array(data.columns)[row]) for row in involved[blind])
+    return [
+        f"Some columns are constant or collinear within source {name_sources(data.sources[blind], columns)}, "
+        "as when it lacks a level that the target has. Its effects there are unknown, so their "
+        "estimates lean to 0 and their intervals are wide wherever that source has weight."
+    ]
 
 
 def _overlap_notes(sources: np.ndarray, columns: dict[str, Any]) -> list[str]:

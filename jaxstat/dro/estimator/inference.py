@@ -14,9 +14,10 @@ from jaxstat.frontend import plots
 from jaxstat.frontend.contrasts import as_contrasts
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.options import count_tails
-from jaxstat.frontend.summary import Summary
-from jaxstat.frontend.tables import as_numbers, as_table, row_labels
+from jaxstat.frontend.summary import Report, Summary
+from jaxstat.frontend.tables import as_null, as_table, row_labels
 from jaxstat.frontend.threads import one_blas_thread
+from jaxstat.frontend.wald import as_interval
 
 METHODS = {
     "perturbation": "perturbation (the union over drawn weights)",
@@ -27,7 +28,7 @@ _FLOATS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True, repr=False)
-class Inference:
+class Inference(Report):
     """Pointwise confidence sets for a CG-DRO fit.
 
     A *contrast* is a parameter's name, a dict from names to multipliers, a vector in the order of
@@ -63,9 +64,7 @@ class Inference:
     ) -> pd.DataFrame:
         """``lower`` and ``upper`` ends for each coefficient or contrast."""
         contrasts = as_contrasts(contrast, self._model.names)
-        return pd.DataFrame(
-            self._ends(self._linear(contrasts), alpha, alternative), contrasts.index
-        )
+        return self._ends(self._linear(contrasts), alpha, alternative).set_axis(contrasts.index)
 
     def test(
         self,
@@ -76,18 +75,15 @@ class Inference:
         alternative: str = "two-sided",
     ) -> pd.DataFrame:
         """Each contrast's ``estimate``, interval, and ``p_value`` for being equal to ``value``."""
-        contrasts, null = as_contrasts(contrast, self._model.names), as_numbers(value, "value")
-        if null.shape not in ((), (len(contrasts),)) or not np.isfinite(null).all():
-            raise ValueError(
-                f"value must be one finite number, or one per contrast, not {value!r}."
-            )
+        contrasts = as_contrasts(contrast, self._model.names)
+        null = as_null(value, len(contrasts))
         quantities = self._linear(contrasts)
         columns = {
             "estimate": contrasts.to_numpy() @ self._model.params.to_numpy(),
             **self._ends(quantities, alpha, alternative),
             "p_value": self._rule.p_values(quantities, null, alternative),
         }
-        return pd.DataFrame(columns, contrasts.index)
+        return pd.DataFrame(columns).set_axis(contrasts.index)
 
     def pieces(self, contrast: Any, alpha: float = 0.05) -> pd.DataFrame:
         """The disjoint intervals of one contrast's confidence set. ``conf_int`` is their hull."""
@@ -146,26 +142,15 @@ class Inference:
         weights = self._diagnostics.sources["weight"].to_numpy()
         return plots.plot_draws(draws, weights, "worst-case weight of the source", ax)
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
     @one_blas_thread()
     def _linear(self, contrasts: pd.DataFrame) -> Quantities:
         standardised = contrasts.to_numpy() @ self._model.to_units
         variances = self._rule.covariances(standardised[:, None])[..., 0, 0]
         return Quantities(self._rule.theta @ standardised.T, np.sqrt(np.maximum(variances, 0)))
 
-    def _ends(
-        self, quantities: Quantities, alpha: float, alternative: str
-    ) -> dict[str, np.ndarray]:
+    def _ends(self, quantities: Quantities, alpha: float, alternative: str) -> pd.DataFrame:
         lower, upper = self._rule.pieces(quantities, alpha, count_tails(alpha, alternative))
-        return {
-            "lower": np.where(alternative == "less", -np.inf, lower.min(0)),
-            "upper": np.where(alternative == "greater", np.inf, upper.max(0)),
-        }
+        return as_interval(lower.min(0), upper.max(0), None, alternative)
 
     def _probability_ends(
         self, design: np.ndarray, reported: Any, alpha: float, alternative: str

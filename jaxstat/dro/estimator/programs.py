@@ -28,6 +28,7 @@ class Problem(NamedTuple):
     nuisances: Nuisances
     saddle: Minimax
     penalty: Array
+    unseen: Array | None
 
 
 def cross_fit_and_solve(
@@ -82,7 +83,7 @@ def add_split(
 
 
 def expand(problem: Problem, inflation: Array) -> tuple[perturbation.Expansion, Partition]:
-    return perturbation.expand(*problem, inflation)
+    return perturbation.expand(*problem[:4], inflation, problem.unseen)
 
 
 def bootstrap_draw(key: Array, problem: Problem) -> Minimax:

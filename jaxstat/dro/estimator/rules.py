@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from jaxstat.dro import intervals
 from jaxstat.dro.perturbation import Perturbations
 from jaxstat.engine import Status
+from jaxstat.frontend.wald import by_alternative
 
 
 class Quantities(NamedTuple):
@@ -56,7 +57,7 @@ class Union:
         """The least alpha whose set leaves out ``value``, and never below alpha0."""
         with np.errstate(divide="ignore", invalid="ignore"):
             z = np.nan_to_num((quantities.centres - value) / quantities.stderr, nan=0)
-        tail = _by_alternative(ndtr(-z), ndtr(z), alternative)
+        tail = by_alternative(ndtr(-z), ndtr(z), alternative)
         tail[self.draws.status != Status.CONVERGED] = 1
         # Invert `filter_level`: a draw covers up to this alpha, unless the filter drops it first.
         covers_until = tail + np.minimum(self.alpha0, tail / 4)
@@ -90,12 +91,7 @@ class Percentile:
         below, above = (
             (1 + side.sum(0)) / (1 + len(solved)) for side in (solved <= value, solved >= value)
         )
-        return _by_alternative(below, above, alternative)
+        return by_alternative(below, above, alternative)
 
     def _solved(self, quantities: Quantities) -> np.ndarray:
         return quantities.centres[~np.isnan(self.theta[:, 0])]
-
-
-def _by_alternative(greater: np.ndarray, less: np.ndarray, alternative: str) -> np.ndarray:
-    both = np.minimum(2 * np.minimum(greater, less), 1)
-    return {"greater": greater, "less": less, "two-sided": both}[alternative]

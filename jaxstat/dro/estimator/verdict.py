@@ -3,10 +3,10 @@
 import numpy as np
 
 from jaxstat.dro.estimator import programs
-from jaxstat.dro.estimator.data import PENALTY_REMEDY, Data
+from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.estimator.diagnostics import Diagnostics, name_sources
 from jaxstat.engine import Status
-from jaxstat.frontend.checks import rules_out_separation
+from jaxstat.frontend.checks import PENALTY_REMEDY, rules_out_separation
 from jaxstat.frontend.runtime import Program, Runtime
 
 

@@ -1,0 +1,123 @@
+"""Bootstrap weights: a random multiplier of mean 1 and variance 1 for each row."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxstat.engine.linalg import take
+
+LAWS = "exponential", "multinomial", "poisson"
+_POISSON_CDF = np.cumsum(np.exp(-1) / np.cumprod([1, *range(1, 10)]))  # ten values fill a float32
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Scheme:
+    """How to draw the multipliers. A *unit* is a cluster if there are any, and otherwise a row.
+
+    Attributes:
+        law: "exponential" never drops a row, so rare categories survive every draw.
+            "multinomial" is Efron's bootstrap, and "poisson" its independent version.
+        clusters: (n,) each row's unit, numbered from 0.
+        strata: each unit's stratum, numbered from 0. Every stratum keeps its size.
+        block: the length of circular blocks of consecutive rows, for a series. It ignores ``law``.
+        frequencies: (n,) how many identical rows each row stands for.
+        n_units: how many units are real, if the rest are padding.
+    """
+
+    law: str = field(default="exponential", metadata={"static": True})
+    clusters: Array | None = None
+    strata: Array | None = None
+    block: Array | int | None = None
+    frequencies: Array | None = None
+    n_units: Array | int | None = None
+
+    def multipliers(self, key: Array, n_rows: int) -> Array:
+        """(n_rows,) float32. They depend neither on padding nor on JAX's precision."""
+        n_units = n_rows if self.clusters is None else self.clusters.max() + 1
+        n_units = n_units if self.n_units is None else self.n_units
+        real = jnp.arange(n_rows) < n_units
+        strata = None
+        if self.strata is not None:
+            strata = jnp.pad(self.strata, (0, n_rows - len(self.strata)))
+            strata = jnp.where(real, strata, n_rows - 1)
+
+        if self.block is not None:
+            drawn = _block_counts(key, real, n_units, self.block)
+        elif self.frequencies is not None:
+            drawn = _per_copy(key, self.law, self.frequencies.astype(jnp.float32))
+        elif self.law == "multinomial":
+            drawn = _counts(key, real, n_units, strata)
+        else:
+            uniform = _uniform(key, n_rows)
+            if self.law == "exponential":
+                drawn = -jnp.log(uniform)
+            else:
+                drawn = sum((uniform > np.float32(level) for level in _POISSON_CDF), 0 * uniform)
+            if strata is not None:
+                sizes, totals = (jnp.zeros_like(drawn).at[strata].add(x) for x in (1.0, drawn))
+                drawn = jnp.where(take(totals, strata) > 0, drawn * take(sizes / totals, strata), 1)
+        return drawn if self.clusters is None else take(drawn, self.clusters)
+
+    def stderr(self, contributions: Array, multipliers: Array) -> Array:
+        """A draw's own standard errors, from its rows' (n, m) contributions.
+
+        A multiplier counts as that many copies of its unit, as it does in Efron's bootstrap.
+        """
+        copies = multipliers if self.frequencies is None else multipliers * self.frequencies
+        if self.clusters is not None:
+            contributions = jnp.zeros_like(contributions).at[self.clusters].add(contributions)
+            copies = jnp.zeros_like(copies).at[self.clusters].max(copies)
+        copies = copies.astype(contributions.dtype)[:, None]
+        if self.strata is not None:
+            copies *= jnp.arange(len(copies))[:, None] < (
+                self.n_units if self.n_units is not None else len(self.strata)
+            )
+            totals, sizes = (
+                jnp.zeros_like(x).at[self.strata].add(x) for x in (contributions, copies)
+            )
+            contributions -= copies * take(totals / sizes, self.strata)
+        return jnp.sqrt(jnp.where(copies > 0, contributions**2 / copies, 0).sum(0))
+
+
+def exponential_weights(key: Array, rows: Array) -> Array:
+    """An Exp(1) weight for each row, in the rows' dtype."""
+    return Scheme().multipliers(key, len(rows)).astype(rows.dtype)
+
+
+def _uniform(key: Array, n: int) -> Array:
+    """Float32, strictly inside (0, 1)."""
+    bits = jax.random.bits(key, (n,), jnp.uint32)
+    return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def _counts(key: Array, real: Array, n_units: Array | int, strata: Array | None) -> Array:
+    """Each unit's slot is filled by a unit drawn from its own stratum."""
+    if strata is None:
+        chosen = jax.random.randint(key, real.shape, 0, n_units, jnp.int32)
+    else:
+        sizes = jnp.zeros(len(real), jnp.int32).at[strata].add(1)
+        rank = jax.random.randint(key, real.shape, 0, take(sizes, strata), jnp.int32)
+        chosen = take(jnp.argsort(strata), take(jnp.cumsum(sizes) - sizes, strata) + rank)
+    return jnp.zeros(len(real), jnp.float32).at[chosen].add(real.astype(jnp.float32))
+
+
+def _block_counts(key: Array, real: Array, n_rows: Array | int, block: Array | int) -> Array:
+    starts = jax.random.randint(key, real.shape, 0, n_rows, jnp.int32)
+    number, offset = jnp.divmod(jnp.arange(len(real)), block)
+    chosen = (take(starts, number) + offset) % n_rows
+    return jnp.zeros(len(real), jnp.float32).at[chosen].add(real.astype(jnp.float32))
+
+
+def _per_copy(key: Array, law: str, copies: Array) -> Array:
+    """The mean multiplier of a row's copies."""
+    if law == "exponential":
+        total = jax.random.gamma(key, jnp.where(copies > 0, copies, 1), dtype=jnp.float32)
+    elif law == "poisson":
+        total = jax.random.poisson(key, copies).astype(jnp.float32)
+    else:
+        total = jax.random.multinomial(key, copies.sum(), copies / copies.sum(), dtype=jnp.float32)
+    return jnp.where(copies > 0, total / copies, 0)

@@ -1,0 +1,144 @@
+"""Users' functions, traced afresh on each fit.
+
+A cache keyed on the function itself would return stale answers once a global or a closure changed.
+So the key is the traced program, and captured arrays become arguments.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+from jax.flatten_util import ravel_pytree
+
+from jaxstat.frontend.tables import on_accelerator
+
+
+class Traced:
+    """``function(*inputs)`` as ``traced(*inputs, captured)``. Equal programs compare equal.
+
+    The function returns one array. Build this inside ``Runtime.active``.
+    """
+
+    def __init__(self, function: Callable, *inputs: Any, differentiable: bool = True) -> None:
+        self._function, self._differentiable = function, differentiable
+        self._inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
+        self._trace()
+
+    def _trace(self) -> None:
+        program = jax.make_jaxpr(lambda *inputs: self._function(*inputs))(*self._inputs)
+        # Copies: while JAX holds a float64 view of the user's array, their float32 code fails on it.
+        self.captured = [
+            x if on_accelerator(x) else np.array(x) for x in map(_plain, program.consts)
+        ]
+        self._program = program.replace(consts=self.captured)
+        self.shape = program.out_avals[0].shape
+        first = program.jaxpr.invars[0]
+        self.uses_first = any(one is first for step in program.jaxpr.eqns for one in step.invars)
+
+        def probe(first: Any, *rest: Any) -> Any:
+            if not self._differentiable:
+                return self(first, *rest)
+            # A custom derivative is part of the program too.
+            value, pull_back = jax.vjp(lambda first: self(first, *rest), first)
+            return value, pull_back(value)
+
+        text = jax.jit(probe, keep_unused=True).lower(*self._inputs, self.captured).as_text()
+        self._key = hashlib.sha256(text.encode()).digest()
+
+    def __call__(self, *inputs: Any) -> jax.Array:
+        *own, captured = inputs
+        return jaxpr_as_fun(self._program.replace(consts=list(captured)))(*jax.tree.leaves(own))[0]
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Traced) and self._key == other._key
+
+    def __getstate__(self) -> dict:
+        return {name: getattr(self, name) for name in ("_function", "_inputs", "_differentiable")}
+
+    def __setstate__(self, state: dict) -> None:
+        self.__dict__.update(state)
+        with jax.enable_x64(True):
+            self._trace()
+
+
+@contextmanager
+def blamed(name: str, how: str) -> Iterator[None]:
+    """Add to an error from tracing how the user's function is called."""
+    try:
+        yield
+    except (TypeError, ValueError, IndexError) as error:
+        reason = str(error).partition("\n")[0]
+        raise TypeError(
+            f"{name} could not be traced: {reason} It must be written with jax.numpy, and is called {how}."
+        ) from error
+
+
+def path_names(tree: Any, root: str) -> list[str]:
+    """A name for each element of each leaf, such as "layers[0].weight[1, 2]"."""
+    return [
+        f"{name}[{', '.join(map(str, place))}]" if place else name
+        for path, leaf in jax.tree.leaves_with_path(tree)
+        for name in [path_name(path, root)]
+        for place in np.ndindex(np.shape(leaf))
+    ]
+
+
+def path_name(path: tuple, root: str) -> str:
+    steps = [jax.tree_util.keystr([step], simple=True) for step in path]
+    name = "".join(f"[{step}]" if step.isdigit() else f".{step}" for step in steps)
+    return name[1:] if name.startswith(".") else root + name
+
+
+def trace_values(
+    function: Callable, *inputs: Any, differentiable: bool = True
+) -> tuple[Traced, list[str]]:
+    """Trace a function that returns any pytree of numbers as one vector, and name its elements."""
+    flattened = _Flattened(function)
+    return Traced(flattened, *inputs, differentiable=differentiable), flattened.names
+
+
+class _Flattened:
+    def __init__(self, function: Callable) -> None:
+        self.function = function
+        self.names: list[str] = []
+
+    def __call__(self, *inputs: Any) -> jax.Array:
+        values = self.function(*inputs)
+        self.names = path_names(values, "value")
+        return ravel_pytree(values)[0].astype(jnp.float64)
+
+
+def one_row(data: Any) -> Any:
+    """The shapes of a single row."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), data)
+
+
+def promote(tree: Any) -> Any:
+    """Float64 copies of a pytree's floating arrays. Everything else stays as it is."""
+
+    def wider(leaf: Any) -> Any:
+        return np.array(leaf, np.float64) if is_floating_array(leaf) else leaf
+
+    return jax.tree.map(wider, tree)
+
+
+def is_floating_array(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | np.generic | jax.Array) and jnp.issubdtype(
+        leaf.dtype, jnp.floating
+    )
+
+
+def _plain(constant: Any) -> Any:
+    if isinstance(constant, jax.Array) and jax.dtypes.issubdtype(
+        constant.dtype, jax.dtypes.prng_key
+    ):
+        raise TypeError("The function uses a random key, but must be deterministic.")
+    return constant

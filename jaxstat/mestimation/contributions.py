@@ -1,0 +1,108 @@
+"""Each row's contribution d = −S⁻¹wψ to θ̂ − θ*. Every variance is built from these.
+
+Leaving a row out moves the estimate by about −d, or to second order by −(I − S⁻¹A)⁻¹d, where
+A = w ∂ψ/∂θ is the row's part of S. HC3 and CR3 use that; HC2 and CR2 take the matrix's square root.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxstat.engine.precision import epsilon
+from jaxstat.mestimation.equations import Equations, Sample
+
+
+def invert(jacobian: Array) -> Array:
+    """S⁻¹, scaled first so that pivoting is not misled by the parameters' units."""
+    rows = 1 / jnp.abs(jacobian).max(1, keepdims=True)
+    return jnp.linalg.inv(rows * jacobian) * rows.T
+
+
+def row_contributions(
+    equations: Equations,
+    sample: Sample,
+    theta: Array,
+    inverse: Array,
+    power: float = 0,
+    copies: Array | None = None,
+) -> Array:
+    """(rows, p) values of (I − S⁻¹A)^−power · d, NaN where a row's leverage is 1.
+
+    ``copies`` are frequency weights, so that one copy of a row is left out, not all.
+    """
+    rows = sample.rows
+    one_copy = rows if copies is None else rows.times(1 / jnp.maximum(copies, 1))
+
+    def on_block(weights: Array, block: Any, own_weights: Array) -> Array:
+        psi = equations.row_psi(theta, block, sample.args)
+        plain = -(inverse @ psi)
+        if power and equations.single_index:
+            # Here S⁻¹A has d for its one eigenvector, with the hat value for eigenvalue.
+            def bend(row: Any, along: Array) -> Array:
+                return jax.jvp(lambda t: equations.psi(t, row, sample.args), (theta,), (along,))[1]
+
+            size = -(plain * psi).sum(0)
+            hat = own_weights * (plain * jax.vmap(bend, -1, -1)(block, plain)).sum(0)
+            plain = plain * _left_over(1 - hat / jnp.where(size > 0, size, 1)) ** -power
+        elif power:
+            parts = (
+                _row_jacobians(equations, theta, block, sample.args) * own_weights[:, None, None]
+            )
+            plain = jax.vmap(_adjust, (0, 1, None, None), 1)(parts, plain, inverse, power)
+        return jnp.where(weights > 0, plain * weights, 0).T
+
+    return rows._replace(data=(*rows.data, one_copy.weights)).map(on_block)
+
+
+def cluster_contributions(
+    equations: Equations,
+    sample: Sample,
+    theta: Array,
+    inverse: Array,
+    power: float,
+    clusters: Array,
+    n_clusters: int,
+) -> Array:
+    """(clusters, p): the same with ψ and A summed within clusters."""
+
+    def on_block(weights: Array, block: Any, clusters: Array) -> tuple[Array, Array]:
+        psi = equations.row_psi(theta, block, sample.args).T * weights[:, None]
+        parts = _row_jacobians(equations, theta, block, sample.args) * weights[:, None, None]
+        return psi, parts
+
+    def add(totals: tuple, arrays: tuple) -> tuple[tuple, None]:
+        return jax.tree.map(
+            lambda total, x: total.at[arrays[-1]].add(x), totals, on_block(*arrays)
+        ), None
+
+    rows, p = sample.rows, len(theta)
+    in_blocks = jnp.pad(clusters, (0, rows.weights.size - len(clusters))).reshape(
+        rows.weights.shape
+    )
+    zeros = jnp.zeros((n_clusters, p), theta.dtype), jnp.zeros((n_clusters, p, p), theta.dtype)
+    (psi, parts), _ = jax.lax.scan(add, zeros, (rows.weights, *rows.data, in_blocks))
+    return jax.vmap(_adjust, (0, 0, None, None))(parts, -psi @ inverse.T, inverse, power)
+
+
+def _row_jacobians(equations: Equations, theta: Array, block: Any, args: Any) -> Array:
+    return jax.vmap(jax.jacfwd(equations.psi), (None, -1, None))(theta, block, args)
+
+
+def _adjust(part: Array, plain: Array, inverse: Array, power: float) -> Array:
+    """(I − S⁻¹A)^−power · d. The square root needs S symmetric and positive definite."""
+    eye = jnp.eye(len(plain), dtype=plain.dtype)
+    if power == 1:
+        factors = jax.scipy.linalg.lu_factor(eye - inverse @ part)
+        determinant = jnp.abs(jnp.diag(factors[0]).prod())
+        return jax.scipy.linalg.lu_solve(factors, plain) * (0 * _left_over(determinant) + 1)
+    root = jnp.linalg.cholesky(inverse)
+    values, vectors = jnp.linalg.eigh(eye - root.T @ part @ root)
+    whitened = vectors.T @ (jax.scipy.linalg.solve_triangular(root, eye, lower=True) @ plain)
+    return root @ (vectors @ (whitened * _left_over(values) ** -power))
+
+
+def _left_over(share: Array) -> Array:
+    """NaN if a unit leaves the others next to none of the information."""
+    return jnp.where(share > epsilon(share) ** 0.625, share, jnp.nan)

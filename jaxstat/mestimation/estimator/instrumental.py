@@ -1,0 +1,158 @@
+"""Linear instrumental variables."""
+
+import re
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+
+from jaxstat.frontend import checks
+from jaxstat.frontend.encoding import ColumnEncoding
+from jaxstat.frontend.options import check_choice
+from jaxstat.frontend.runtime import Runtime
+from jaxstat.frontend.scaling import ColumnMoments, Scaling
+from jaxstat.mestimation import models
+from jaxstat.mestimation.equations import Equations
+from jaxstat.mestimation.estimator.gmm import solve_gmm
+from jaxstat.mestimation.estimator.regression import Regression, Regressors
+from jaxstat.mestimation.estimator.setup import Setup
+
+_WEAK = 10  # Staiger and Stock's rule of thumb for the first stage's F
+
+
+class InstrumentalVariables(RegressorMixin, Regression):
+    """A linear model in which some columns are correlated with the error.
+
+    Args:
+        method: "2sls", or "gmm" for the efficient weighting and Hansen's ``j_test_``.
+        cov_type: by default "HC0", or with groups "jackknife".
+
+    The other arguments are those of ``GLM``. ``first_stage_f_`` holds each endogenous column's F
+    statistic given the others, under equal variances; below 10 the fit warns.
+    """
+
+    _remedy = "find other instruments"
+
+    def __init__(
+        self,
+        method: str = "2sls",
+        *,
+        fit_intercept: bool = True,
+        formula: str | None = None,
+        cov_type: Any = None,
+        missing: str = "raise",
+        device: Any = None,
+        batch_size: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.method, self.fit_intercept, self.formula = method, fit_intercept, formula
+        self.cov_type, self.missing = cov_type, missing
+        self.device, self.batch_size, self.progress = device, batch_size, progress
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        endogenous: Any,
+        instruments: Any,
+        sample_weight: Any = None,
+        freq_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """The other arguments are those of ``GLM.fit``.
+
+        Args:
+            endogenous: the names, or places in X, of the columns that need instruments.
+            instruments: the outside instruments, as a table or as names of columns of X. The
+                model's other columns are their own instruments.
+        """
+        weights = {"sample_weight": sample_weight, "freq_weight": freq_weight, "groups": groups}
+        return self._fit(X, y, endogenous=endogenous, instruments=instruments, **weights)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._linear_predictor(X)
+
+    def _set_up(self, runtime: Runtime, *data: Any, **named: Any) -> Setup:
+        check_choice("method", self.method, ("2sls", "gmm"))
+        endogenous = named.pop("endogenous")
+        read = self._read(*data, **named)
+        needs = _endogenous_columns(endogenous, read)
+        X, Z = np.asarray(read.X), self._instruments(read, needs)
+        if Z.shape[1] < X.shape[1]:
+            raise ValueError(f"{needs.sum()} endogenous columns need at least as many instruments.")
+
+        shares = read.units.weights / read.units.weights.sum()
+        W, cross = np.linalg.inv((Z.T * shares) @ Z), (Z.T * shares) @ X
+        explained = cross.T @ W @ cross
+        checks.check_rank(
+            explained, read.columns, "the part of X that the instruments explain", self._remedy
+        )
+        equations = Equations(models.instrumental, is_loss=False)
+        setup = self._linear_setup(read, equations, (read.numbers(), Z), np.zeros(X.shape[1]))
+
+        # Sanderson and Windmeijer: the strength of what no other column's first stage explains.
+        inverse = np.linalg.inv(explained)[:, needs]
+        alone = inverse / np.diag(inverse[needs])
+        signal, total = (
+            np.einsum("aj,ab,bj->j", alone, gram, alone) for gram in (explained, (X.T * shares) @ X)
+        )
+        n, q = read.units.n_observations, Z.shape[1]
+        strength = signal / np.maximum(total - signal, 1e-300) * (n - q) / (q - X.shape[1] + 1)
+        setup.extras["first_stage_f_"] = strength = pd.Series(
+            strength, np.array(read.columns)[needs]
+        )
+        setup.facts = {
+            "Method": self.method,
+            "First-stage F": ", ".join(f"{f:.3g} for {name}" for name, f in strength.items()),
+        }
+        if (weak := strength < _WEAK).any():
+            setup.notes.append(
+                f"The instruments for {list(strength.index[weak])} are weak, with a first-stage F "
+                f"under {_WEAK}. The estimate is biased, and the intervals may miss."
+            )
+        fixed = W if self.method == "2sls" or q == X.shape[1] else None
+        return solve_gmm(runtime, setup, self._variance_for(read.units), fixed, self._max_steps)
+
+    def _instruments(self, read: Regressors, needs: np.ndarray) -> np.ndarray:
+        """The exogenous columns, then the standardised outside instruments."""
+        table = pd.DataFrame(read.others["instruments"])
+        encoding = ColumnEncoding(table, read.scaling.constant is not None, "InstrumentalVariables")
+        encoding.learn([table])
+        outside, weights = encoding.encode(table, "instruments"), read.units.weights
+        scaling = Scaling.of(encoding.intercept, ColumnMoments.of(outside, weights))
+        Z = np.column_stack(
+            [np.asarray(read.X)[:, ~needs], scaling.apply(outside)[:, encoding.intercept :]]
+        )
+        names = [
+            *np.array(read.columns)[~needs].tolist(),
+            *(f"instrument {name}" for name in encoding.names),
+        ]
+        checks.check_rank(
+            (Z.T * weights) @ Z / weights.sum(), names, "the instruments", self._remedy
+        )
+        return Z
+
+
+def _endogenous_columns(endogenous: Any, read: Regressors) -> np.ndarray:
+    """Which columns of the design matrix are endogenous."""
+    names, chosen = read.encoding.names, set()
+    for one in np.atleast_1d(np.asarray(endogenous, object)):
+        name = (
+            str(read.encoding.inputs[one])
+            if isinstance(one, int) and one < len(read.encoding.inputs)
+            else one
+        )
+        # Every term that is built from an endogenous column is endogenous too.
+        pattern = re.compile(rf"(?<![\w.]){re.escape(str(name))}(?![\w.])")
+        if not (
+            found := [column for column in names if pattern.search(column)]
+            if name not in names or read.encoding.names != read.encoding.inputs
+            else [name]
+        ):
+            raise ValueError(f"endogenous names {one!r}, but the model's columns are {names}.")
+        chosen.update(found)
+    if not chosen:
+        raise ValueError("endogenous must name at least one column.")
+    return np.array([column in chosen for column in read.columns])

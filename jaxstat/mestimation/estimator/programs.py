@@ -1,0 +1,154 @@
+"""The compiled stages of every M-estimator: each joins pure functions into one call."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxstat.engine.resampling import Scheme
+from jaxstat.engine.solve import Solution
+from jaxstat.frontend.draws import key_of
+from jaxstat.mestimation import contributions, refits
+from jaxstat.mestimation.equations import Equations, Sample, Sums
+from jaxstat.mestimation.solver import find_root
+
+
+class Problem(NamedTuple):
+    """Padded rows, and the arguments of the row function."""
+
+    data: Any
+    weights: Any
+    args: Any
+
+    def sample(self) -> Sample:
+        return Sample.of(*self, jnp.float64)
+
+
+class Fitted(NamedTuple):
+    theta: Array
+    status: Array
+    contributions: Array | None  # by row, or by cluster if adjusted for the clusters' leverage
+    roughness: Array | None
+
+
+def fit(
+    problem: Problem,
+    start: Solution,
+    max_steps: Array,
+    copies: Array | None,
+    clusters: Array | None,
+    *,
+    equations: Equations,
+    solved: bool,
+    power: float,
+    n_clusters: int,
+    probe: bool,
+) -> Fitted:
+    """Solve, unless ``start`` is ``solved`` already, and find the contributions to the variance."""
+    sample = problem.sample()
+    theta, status = start if solved else find_root(equations, sample, start.params, None, max_steps)
+    sums = equations.sums(theta, sample)
+    inverse = contributions.invert(sums.jacobian)
+    if power and clusters is not None:
+        d = contributions.cluster_contributions(
+            equations, sample, theta, inverse, power, clusters, n_clusters
+        )
+    else:
+        d = contributions.row_contributions(equations, sample, theta, inverse, power, copies)
+    return Fitted(
+        theta, status, d, _roughness(equations, sample, theta, inverse, sums) if probe else None
+    )
+
+
+def _roughness(
+    equations: Equations, sample: Sample, theta: Array, inverse: Array, sums: Sums
+) -> Array:
+    """(p,): how far S is from the equations' actual change over a quarter of a standard error.
+
+    It is near 0 for smooth equations, and near 1 if they have jumps that autodiff cannot see.
+    """
+    variance = inverse @ sums.meat @ inverse.T
+    stderr = jnp.sqrt(jnp.diag(variance))
+    noisy = stderr > 1e-9 * jnp.abs(theta) + 1e-9 * stderr.max()
+    moves = jnp.where(noisy, variance / stderr / 4, 0).T
+
+    def miss(move: Array) -> Array:
+        ahead, behind = jax.vmap(equations.total_psi, (0, None))(
+            theta + jnp.stack([move, -move]), sample
+        )
+        return jnp.where(noisy, 4 * jnp.abs(inverse @ (ahead - behind) / 2 - move) / stderr, 0)
+
+    return jnp.nan_to_num(jax.vmap(miss)(moves)).max(0)
+
+
+def solve(
+    problem: Problem,
+    init: Array,
+    weight_matrix: Array | None,
+    max_steps: Array,
+    *,
+    equations: Equations,
+) -> Solution:
+    return find_root(equations, problem.sample(), init, weight_matrix, max_steps)
+
+
+def inspect(problem: Problem, theta: Array, *, equations: Equations) -> tuple[Sums, Array, Array]:
+    """The sums at θ, and each row's function value and ψ."""
+    sample = problem.sample()
+
+    def by_row(function: Callable) -> Array:
+        return jax.vmap(function, (None, 0, None))(theta, problem.data, problem.args)
+
+    return equations.sums(theta, sample), by_row(equations.function), by_row(equations.psi)
+
+
+def plain_contributions(problem: Problem, theta: Array, *, equations: Equations) -> Array:
+    return _plain(equations, problem.sample(), theta)
+
+
+def _plain(equations: Equations, sample: Sample, theta: Array) -> Array:
+    inverse = contributions.invert(equations.sums(theta, sample).jacobian)
+    return contributions.row_contributions(equations, sample, theta, inverse)
+
+
+def anchor(problem: Problem, theta: Array, *, equations: Equations) -> refits.Anchor:
+    return refits.anchor_at(equations, problem.sample(), theta, len(problem.weights))
+
+
+def draw(
+    key: Array,
+    anchor: refits.Anchor,
+    scheme: Scheme,
+    tolerance: Array,
+    *,
+    equations: Equations,
+    careful: bool,
+) -> Solution:
+    multipliers = scheme.multipliers(key, len(anchor.contributions))
+    return refits.solve_again(equations, anchor, multipliers, tolerance, careful=careful)
+
+
+def draw_stderr(
+    item: tuple[Array, Array, Array],
+    key: Array,
+    problem: Problem,
+    scheme: Scheme,
+    *,
+    equations: Equations,
+) -> Array:
+    """The standard errors of ``slopes @ θ`` within one solved draw."""
+    draw_id, theta, slopes = item
+    multipliers = scheme.multipliers(key_of(key, draw_id), len(problem.weights))
+    d = _plain(equations, problem.sample().times(multipliers), theta)
+    return scheme.stderr(d[: len(multipliers)] @ slopes.T, multipliers)
+
+
+def multiplier_draw(key: Array, d: Array, scheme: Scheme) -> Array:
+    """The first-order change in an estimate, with no refit."""
+    return (scheme.multipliers(key, len(d)) - 1) @ d
+
+
+def value_and_slopes(params: Array, captured: list, *, function: Callable) -> tuple[Array, Array]:
+    return function(params, captured), jax.jacrev(function)(params, captured)

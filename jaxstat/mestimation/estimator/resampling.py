@@ -1,0 +1,125 @@
+"""The bootstrap of a fit."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxstat.engine.resampling import Scheme
+from jaxstat.frontend.bootstrapped import Bootstrap, check_draws
+from jaxstat.frontend.draws import run_draws, run_each
+from jaxstat.frontend.options import check_choice, check_level
+from jaxstat.frontend.padding import pad_weights
+from jaxstat.frontend.runtime import Program, as_key
+from jaxstat.frontend.schemes import read_scheme
+from jaxstat.frontend.threads import one_blas_thread
+from jaxstat.mestimation.estimator import programs
+from jaxstat.mestimation.estimator.inference import Inference, Target
+
+
+class Resampling(Inference):
+    @one_blas_thread()
+    def bootstrap(
+        self,
+        n_draws: int = 1000,
+        *,
+        weights: str = "exponential",
+        strata: Any = None,
+        block: int | str | None = None,
+        refit: bool = True,
+        of: Callable | None = None,
+        tol: float = 1e-4,
+        random_state: Any = 0,
+    ) -> Bootstrap:
+        """Fit again under random row weights, by cluster if the fit had ``groups``.
+
+        Args:
+            weights: "exponential" never drops a row, so a rare category survives every draw.
+                "multinomial" is Efron's bootstrap, and "poisson" its independent version.
+            strata: a label per row. Each stratum is resampled by itself.
+            block: resample circular blocks of this many consecutive rows, or "auto". After a HAC
+                fit that is the default.
+            refit: False is the multiplier shortcut, which moves the estimate to first order only.
+            of: a JAX function of the parameters, to report in their place.
+            tol: how closely each draw is solved, in standard errors.
+            random_state: an int, a JAX key, or None.
+        """
+        target, key = self._target(of), as_key(random_state)
+        check_draws(n_draws, len(self._theta) if refit else len(target.estimate))
+        check_choice("refit", refit, (True, False))
+        check_level("tol", tol)
+        fit = copy(self)  # the result asks questions later, by when this one may have been refitted
+        contributions = partial(fit._contributions, target.slopes)
+        block = "auto" if block is None and self._variance.hac else block
+        scheme = read_scheme(self._setup.units, weights, strata, block, contributions)
+
+        if refit:
+            theta = fit._refit(key, n_draws, scheme, tol)
+            values, stderr = (
+                fit._evaluate(target, theta)[0],
+                partial(fit._draw_stderr, key, scheme, target, theta),
+            )
+        else:
+            d, program = (
+                pad_weights(contributions()),
+                Program.of(programs.multiplier_draw, hot=True),
+            )
+            moves = run_draws(
+                self._runtime(), program, key, n_draws, (d, scheme), floats_each=len(d) // 4
+            )
+            values, stderr = target.estimate.to_numpy() + moves, None
+        return Bootstrap(
+            target.estimate,
+            pd.DataFrame(values, columns=target.estimate.index),
+            scheme,
+            contributions,
+            stderr,
+        )
+
+    def _refit(self, key: np.ndarray, n_draws: int, scheme: Scheme, tol: float) -> np.ndarray:
+        """(draws, θ), NaN where a draw failed."""
+        runtime, equations = self._runtime(), self._setup.equations
+        anchor = runtime.start(
+            Program.of(programs.anchor, equations=equations), self._setup.problem, self._theta
+        )
+        (n, p), block = anchor.contributions.shape, anchor.sample.rows.weights.shape[1]
+        quick, careful = (
+            Program.of(programs.draw, hot=True, equations=equations, careful=careful)
+            for careful in (False, True)
+        )
+        return run_draws(
+            runtime,
+            quick,
+            key,
+            n_draws,
+            (anchor, scheme, np.float64(tol)),
+            floats_each=max(block * (1 if equations.is_loss else p), p * p),
+            floats_kept=n * (20 if equations.solver else 2),
+            retry=None if equations.solver else careful,
+        ).params
+
+    def _evaluate(self, target: Target, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The target's values and slopes in each draw."""
+        params = self._setup.params(theta)
+        if target.function is None:
+            return params, np.broadcast_to(target.slopes, (len(theta), *target.slopes.shape))
+        program = Program.of(programs.value_and_slopes, function=target.function)
+        args = (target.function.captured,)
+        values, slopes = run_each(
+            self._runtime(), program, params, args, floats_each=target.slopes.size
+        )
+        return np.where(np.isnan(theta[:, :1]), np.nan, values), self._setup.slopes(slopes)
+
+    def _draw_stderr(
+        self, key: np.ndarray, scheme: Scheme, target: Target, theta: np.ndarray
+    ) -> np.ndarray:
+        problem, program = (
+            self._setup.problem,
+            Program.of(programs.draw_stderr, equations=self._setup.equations),
+        )
+        items = np.arange(len(theta), dtype=np.uint32), theta, self._evaluate(target, theta)[1]
+        floats = len(problem.weights) * theta.shape[1]
+        return run_each(self._runtime(), program, items, (key, problem, scheme), floats_each=floats)
