@@ -88,10 +88,26 @@ def exponential_weights(key: Array, rows: Array) -> Array:
     return Scheme().multipliers(key, len(rows)).astype(rows.dtype)
 
 
+def random_bits(key: Array, n: int) -> Array:
+    """Threefry's bits, as ``jax.random.bits`` makes them, under a key derived from ``key``.
+
+    JAX's own version keeps the rounds in a loop on a CPU, which takes a third of a bootstrap's
+    time. Written out, they fuse into one pass.
+    """
+    first, second = jax.random.bits(key, (2,), jnp.uint32)
+    keys = first, second, first ^ second ^ np.uint32(0x1BD11BDA)
+    a, b = first, jnp.arange(n, dtype=jnp.uint32) + second
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = a ^ (b << turn | b >> (32 - turn))
+        a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + np.uint32(group)
+    return a ^ b
+
+
 def _uniform(key: Array, n: int) -> Array:
     """Float32, strictly inside (0, 1)."""
-    bits = jax.random.bits(key, (n,), jnp.uint32)
-    return ((bits >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+    return ((random_bits(key, n) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
 def _counts(key: Array, real: Array, n_units: Array | int, strata: Array | None) -> Array:

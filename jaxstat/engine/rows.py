@@ -1,6 +1,7 @@
 """Passes over the rows in blocks, so that scratch memory does not grow with the data."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -32,25 +33,34 @@ class Blocks(NamedTuple):
         mapped = lax.map(lambda arrays: function(*arrays), (self.weights, *self.data))
         return mapped.reshape(-1, *mapped.shape[2:])
 
-    def sum(self, function: Callable) -> Any:
+    def sum(self, function: Callable, factors: Array | None = None) -> Any:
         """Add up ``function(weights, *data)``, a pytree of weighted sums, over the blocks.
 
-        Blocks with no weight are skipped, so padding costs next to nothing.
+        Blocks with no weight are skipped, so padding costs next to nothing. ``factors`` multiply
+        the weights as ``times`` does, but a block at a time, which suits a batch of draws.
         """
+        function = jax.jit(function)  # one trace serves both the shapes and the loop
+        factors = None if factors is None else cut(factors, len(self.load), "constant")
+
+        def on_block(number: Array | int, weights: Array, *data: Any) -> Any:
+            if factors is not None:
+                weights = weights * factors[number]
+            return function(weights, *data)
+
         arrays = self.weights, *self.data
         if len(self.load) == 1:
-            return function(*jax.tree.map(lambda array: array[0], arrays))
-        function = jax.jit(function)  # one trace serves both the shapes and the loop
+            return on_block(0, *jax.tree.map(lambda array: array[0], arrays))
         one_block = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), arrays)
-        shapes = function.eval_shape(*one_block)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(partial(on_block, 0), *one_block))
 
         def add(total: Any, block: tuple) -> tuple[Any, None]:
             def add_block() -> Any:
-                return jax.tree.map(jnp.add, total, function(*block[1:]))
+                return jax.tree.map(jnp.add, total, on_block(*block[1:]))
 
             return lax.cond(block[0] != 0, add_block, lambda: total), None
 
-        return lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), (self.load, *arrays))[0]
+        numbers = None if factors is None else jnp.arange(len(self.load))
+        return lax.scan(add, zeros, (self.load, numbers, *arrays))[0]
 
 
 def on_cpu() -> bool:

@@ -99,7 +99,7 @@ def refit(
     metric: Array,
     *,
     tolerance: float | Array,
-    max_steps: int = 25,
+    max_steps: int | Array = 25,
     rough_steps: int | Array = 0,
     symmetric: bool = True,
 ) -> Solution:

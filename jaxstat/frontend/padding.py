@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 _SMALLEST = 176  # its doublings lie 10% to 40% above the round sizes that people choose
-_COARSE_UP_TO = _SMALLEST << 10
+_COARSE_UP_TO = _SMALLEST << 8, _SMALLEST << 10
 
 
 def capacity(n_rows: int) -> int:
-    """The padded size: a doubling of 176, or for large inputs an eighth of the way to the next."""
+    """The padded size: a doubling of 176. Larger inputs take a quarter or an eighth of a doubling."""
     size = _SMALLEST << ((n_rows - 1) // _SMALLEST).bit_length()
-    step = size if size <= _COARSE_UP_TO else size // 16
+    step = (
+        size if size <= _COARSE_UP_TO[0] else size // 8 if size <= _COARSE_UP_TO[1] else size // 16
+    )
     return -(-n_rows // step) * step
 
 
@@ -27,3 +29,10 @@ def pad_weights(weights: np.ndarray) -> np.ndarray:
     return np.pad(
         weights, [(0, capacity(len(weights)) - len(weights))] + [(0, 0)] * (weights.ndim - 1)
     )
+
+
+def aligned_empty(n_rows: int, n_columns: int) -> np.ndarray:
+    """An empty matrix on a 64-byte boundary, which JAX on a CPU reads without copying."""
+    flat = np.empty(n_rows * n_columns + 8)
+    start = -flat.ctypes.data % 64 // 8
+    return flat[start : start + n_rows * n_columns].reshape(n_rows, n_columns)

@@ -103,15 +103,22 @@ class Variance(NamedTuple):
         """The degrees of freedom of t quantiles: infinite without clusters."""
         return min((float(way.max()) for way in self.units.groups), default=np.inf)
 
+    def correction(self, n_parameters: int) -> float:
+        """The factor for the degrees of freedom that the parameters take."""
+        n, lost = self.units.n_observations, {"HC1": 0, "CR1": 1, TWO_WAY: 1}.get(self.name)
+        if lost is None:
+            return 1
+        if n <= n_parameters:
+            raise ValueError(f"{self.name} needs more rows than the {n_parameters} parameters.")
+        return (n - lost) / (n - n_parameters)
+
     def estimate(self, d: np.ndarray, n_parameters: int) -> np.ndarray:
         """``d`` is by row, except that adjusted contributions of clusters are by cluster."""
-        n, groups = self.units.n_observations, self.units.groups
-        if self.name in ("HC1", "CR1", TWO_WAY) and n <= n_parameters:
-            raise ValueError(f"{self.name} needs more rows than the {n_parameters} parameters.")
+        groups, correction = self.units.groups, self.correction(n_parameters)
 
         def clustered(codes: np.ndarray) -> np.ndarray:
             sums = sum_within(d, codes)
-            return sums.T @ sums * len(sums) / (len(sums) - 1) * (n - 1) / (n - n_parameters)
+            return sums.T @ sums * len(sums) / (len(sums) - 1) * correction
 
         if self.hac:
             return self.hac.variance(d)
@@ -124,8 +131,7 @@ class Variance(NamedTuple):
             d = sum_within(d, groups[0])
         elif not groups and self.units.frequencies is not None:
             d = d / np.sqrt(self.units.frequencies)[:, None]
-        factors = {"HC1": n / max(n - n_parameters, 1), "jackknife": (len(d) - 1) / len(d)}
-        return d.T @ d * factors.get(self.name, 1)
+        return d.T @ d * (1 - 1 / len(d) if self.name == "jackknife" else correction)
 
 
 def check_series(units: Units, subject: str) -> None:

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxstat.frontend.padding import aligned_empty, capacity, pad_rows
 from jaxstat.frontend.tables import Matrix
 
+_CHUNK = 2048  # rows whose temporaries stay in the cache
 _ROUNDING = 1e-13  # a spread below this share of the mean is rounding, and the column is constant
 
 
@@ -19,11 +21,14 @@ class ColumnMoments(NamedTuple):
     def of(cls, X: Matrix, weights: np.ndarray) -> "ColumnMoments":
         shares = weights / weights.sum()
         # Offsets from one row keep a constant column's variance at exactly zero.
-        offsets = X - X[0]
-        first = np.asarray(shares @ offsets)
-        offsets *= np.sqrt(shares)[:, None]
-        second = offsets.T @ offsets
-        return cls(np.asarray(X[0]) + first, np.asarray(second) - np.outer(first, first))
+        first, second = np.zeros(X.shape[1]), np.zeros((X.shape[1], X.shape[1]))
+        step = _CHUNK if isinstance(X, np.ndarray) else len(X)
+        for start in range(0, len(X), step):
+            roots = np.sqrt(shares[start : start + step])
+            offsets = (X[start : start + step] - X[0]) * roots[:, None]
+            first += np.asarray(roots @ offsets)
+            second += np.asarray(offsets.T @ offsets)
+        return cls(np.asarray(X[0]) + first, second - np.outer(first, first))
 
     @property
     def spread(self) -> np.ndarray:
@@ -59,11 +64,23 @@ class Scaling(NamedTuple):
                 centre[constant], scale[constant] = 0, mean[constant]
         return cls(centre, np.where(scale != 0, scale, 1), intercept, constant)
 
-    def apply(self, X: Matrix) -> Matrix:
-        xp = X.__array_namespace__()
-        scaled = xp.concat([xp.ones((len(X), int(self.intercept))), X], axis=1)
-        scaled -= np.r_[[0] * self.intercept, self.centre]
-        scaled *= np.r_[[1] * self.intercept, 1 / self.scale]
+    def apply(self, X: Matrix, *, padded: bool = False) -> Matrix:
+        """The scaled columns, with ``pad_rows`` if asked, which then costs no further copy."""
+        if not isinstance(X, np.ndarray):
+            xp = X.__array_namespace__()
+            scaled = xp.concat(
+                [xp.ones((len(X), int(self.intercept))), (X - self.centre) / self.scale], axis=1
+            )
+            return pad_rows(scaled) if padded else scaled
+        n, first = len(X), int(self.intercept)
+        scaled = aligned_empty(capacity(n) if padded else n, first + X.shape[1])
+        for start in range(0, n, _CHUNK):
+            part = scaled[start : min(start + _CHUNK, n)]
+            part[:, :first], part[:, first:] = (
+                1,
+                (X[start : start + _CHUNK] - self.centre) * (1 / self.scale),
+            )
+        scaled[n:] = scaled[n - 1]
         return scaled
 
     def to_units(self) -> np.ndarray:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxstat.engine.precision import epsilon
-from jaxstat.mestimation.equations import Equations, Sample
+from jaxstat.mestimation.equations import Equations, Sample, SingleIndex
 
 
 def invert(jacobian: Array) -> Array:
@@ -36,17 +36,19 @@ def row_contributions(
     one_copy = rows if copies is None else rows.times(1 / jnp.maximum(copies, 1))
 
     def on_block(weights: Array, block: Any, own_weights: Array) -> Array:
-        psi = equations.row_psi(theta, block, sample.args)
-        plain = -(inverse @ psi)
-        if power and equations.single_index:
+        if isinstance(equations.function, SingleIndex):
             # Here S⁻¹A has d for its one eigenvector, with the hat value for eigenvalue.
-            def bend(row: Any, along: Array) -> Array:
-                return jax.jvp(lambda t: equations.psi(t, row, sample.args), (theta,), (along,))[1]
-
-            size = -(plain * psi).sum(0)
-            hat = own_weights * (plain * jax.vmap(bend, -1, -1)(block, plain)).sum(0)
-            plain = plain * _left_over(1 - hat / jnp.where(size > 0, size, 1)) ** -power
-        elif power:
+            _, slope, curvature = equations.function.derivatives(theta, block)
+            solved = block[0] @ inverse
+            hat = own_weights * curvature * (solved * block[0]).sum(1)
+            return (
+                solved
+                * jnp.where(weights > 0, -weights * slope * _left_over(1 - hat) ** -power, 0)[
+                    :, None
+                ]
+            )
+        plain = -(inverse @ equations.row_psi(theta, block, sample.args))
+        if power:
             parts = (
                 _row_jacobians(equations, theta, block, sample.args) * own_weights[:, None, None]
             )
@@ -87,7 +89,7 @@ def cluster_contributions(
 
 
 def _row_jacobians(equations: Equations, theta: Array, block: Any, args: Any) -> Array:
-    return jax.vmap(jax.jacfwd(equations.psi), (None, -1, None))(theta, block, args)
+    return jax.vmap(jax.jacfwd(equations.psi), (None, 0, None))(theta, block, args)
 
 
 def _adjust(part: Array, plain: Array, inverse: Array, power: float) -> Array:

@@ -11,20 +11,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstat.engine.rows import Blocks, shares
+from jaxstat.engine.rows import Blocks, cut, shares
 
 
 class Sample(NamedTuple):
     """Rows, and whatever else the row functions need."""
 
-    rows: Blocks
+    rows: Blocks  # the data stay (blocks, rows, ...): only matrix products read them
     args: Any
 
     @classmethod
     def of(cls, data: Any, weights: Array | None, args: Any, dtype: Any) -> "Sample":
         """``data`` is a pytree of arrays whose first axis is the rows."""
         like = jnp.zeros(len(jax.tree.leaves(data)[0]), dtype)
-        return cls(Blocks.of(shares(weights, like), data), args)
+        rows = Blocks.of(shares(weights, like))
+        in_blocks = jax.tree.map(lambda array: cut(array, len(rows.load), "edge"), data)
+        return cls(rows._replace(data=(in_blocks,)), args)
 
     def times(self, multipliers: Array) -> "Sample":
         return self._replace(rows=self.rows.times(multipliers))
@@ -38,18 +40,34 @@ class Sums(NamedTuple):
 
 
 @dataclass(frozen=True)
+class SingleIndex:
+    """A row's loss, ``loss(x'θ + offset, y)``. Its ψ is slope·x, and ∂ψ/∂θ is curvature·xx'."""
+
+    loss: Callable
+
+    def __call__(self, theta: Array, row: tuple, _: Any) -> Array:
+        x, y, offset = row
+        return self.loss(x @ theta + offset, y)
+
+    def derivatives(self, theta: Array, block: tuple) -> tuple[Array, Array, Array]:
+        """Each row's loss, slope and curvature."""
+        X, y, offset = block
+        index = X @ theta + offset
+        slope, curvature = jax.vmap(jax.value_and_grad(jax.grad(self.loss)))(index, y)
+        return self.loss(index, y), slope, curvature
+
+
+@dataclass(frozen=True)
 class Equations:
     """A row's loss, or its equations, as ``function(theta, row, args)``.
 
     Attributes:
-        single_index: whether the loss depends on θ through one x'θ, so that ∂ψ/∂θ has rank one.
         any_dtype: whether the function computes in float32 when given float32.
         solver: ``solver(sample, init)`` replaces Newton, for equations that are not smooth.
     """
 
     function: Callable
     is_loss: bool
-    single_index: bool = False
     any_dtype: bool = False
     solver: Callable | None = None
 
@@ -58,32 +76,36 @@ class Equations:
 
     def row_psi(self, theta: Array, block: Any, args: Any) -> Array:
         """(q, rows) for one block."""
-        return jax.vmap(self.psi, (None, -1, None), -1)(theta, block, args)
+        return jax.vmap(self.psi, (None, 0, None), -1)(theta, block, args)
 
     def block_total(self, theta: Array, weights: Array, block: Any, args: Any) -> Array:
         """Σ w function, over one block."""
-        return jax.vmap(self.function, (None, -1, None), -1)(theta, block, args) @ weights
+        return jax.vmap(self.function, (None, 0, None), -1)(theta, block, args) @ weights
 
     def block_psi(self, theta: Array, weights: Array, block: Any, args: Any) -> Array:
         """Σ w ψ over one block. Summing before differentiating turns it into matrix products."""
         total = jax.grad(self.block_total) if self.is_loss else self.block_total
         return total(theta, weights, block, args)
 
-    def total_psi(self, theta: Array, sample: Sample) -> Array:
-        """Σ w ψ, in the dtype of θ."""
+    def total_psi(self, theta: Array, sample: Sample, multipliers: Array | None = None) -> Array:
+        """Σ w ψ, in the dtype of θ, with the weights multiplied if asked."""
 
         def cast(array: Any) -> Any:
             floating = jnp.issubdtype(jnp.result_type(array), jnp.floating)
             return jnp.asarray(array, theta.dtype) if floating and self.any_dtype else array
 
-        return sample.rows.sum(
-            lambda weights, block: self.block_psi(
-                theta, *jax.tree.map(cast, (weights, block, sample.args))
-            )
-        )
+        def on_block(weights: Array, block: Any) -> Array:
+            return self.block_psi(theta, weights, *jax.tree.map(cast, (block, sample.args)))
+
+        return sample.rows._replace(weights=cast(sample.rows.weights)).sum(on_block, multipliers)
 
     def sums(self, theta: Array, sample: Sample) -> Sums:
         def on_block(weights: Array, block: Any) -> Sums:
+            if isinstance(self.function, SingleIndex):
+                loss, slope, curvature = self.function.derivatives(theta, block)
+                factors = jnp.stack([weights * curvature, (weights * slope) ** 2])
+                grams = (factors[:, None] * block[0].T).reshape(-1, len(weights)) @ block[0]
+                return Sums(weights @ loss, weights * slope @ block[0], *jnp.split(grams, 2))
             args = weights, block, sample.args
             value = self.block_total(theta, *args) if self.is_loss else jnp.zeros((), theta.dtype)
             weighted = self.row_psi(theta, block, sample.args) * weights

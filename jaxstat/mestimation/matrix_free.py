@@ -35,11 +35,7 @@ def minimise(
     def noise(theta: Array) -> Array:
         """E‖Σwψ‖² under sampling, from a few random signings of the rows."""
         signs = jax.random.rademacher(jax.random.key(0), (4, sample.rows.weights.size), theta.dtype)
-        return (
-            (jax.vmap(lambda s: equations.total_psi(theta, sample.times(s)))(signs) ** 2)
-            .sum(1)
-            .mean()
-        )
+        return (jax.vmap(lambda s: equations.total_psi(theta, sample, s))(signs) ** 2).sum(1).mean()
 
     def step(_: Array, state: tuple) -> tuple:
         theta, memory = state
@@ -96,7 +92,7 @@ def contributions_along(
 
     def on_block(weights: Array, block: tuple) -> Array:
         def losses(theta: Array) -> Array:
-            return jax.vmap(equations.function, (None, -1, None))(theta, block, sample.args)
+            return jax.vmap(equations.function, (None, 0, None))(theta, block, sample.args)
 
         return (-weights * jax.vmap(lambda v: jax.jvp(losses, (theta,), (v,))[1])(directions)).T
 

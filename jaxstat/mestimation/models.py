@@ -39,17 +39,6 @@ def gamma(eta: Array, y: Array) -> Array:
     return y * jnp.exp(-eta) + eta
 
 
-@dataclass(frozen=True)
-class SingleIndex:
-    """A GLM's negative log likelihood, given as ``loss(x'θ + offset, y)``."""
-
-    loss: Callable
-
-    def __call__(self, theta: Array, row: tuple, _: Any) -> Array:
-        x, y, offset = row
-        return self.loss(x @ theta + offset, y)
-
-
 def negative_binomial(theta: Array, row: tuple, _: Any) -> Array:
     """The variance is μ + αμ², and the last parameter is log α."""
     x, y, offset = row

@@ -53,8 +53,8 @@ def solve_regression(sample: Sample, init: Array, max_steps: int = 100) -> Solut
     A primal-dual interior point with Mehrotra's corrector, whose multiplier is θ. Each row's barrier
     carries its weight, so rows of weight zero drop out.
     """
-    tau, weights, ((columns, y, _),) = sample.args.tau, sample.rows.weights, sample.rows.data
-    live = weights > 0
+    tau, weights, ((X, y, _),) = sample.args.tau, sample.rows.weights, sample.rows.data
+    live, columns = weights > 0, X.mT
 
     def scores(theta: Array) -> Array:
         return (jnp.tile(theta, (len(columns), 1, 1)) @ columns)[:, 0]

@@ -21,8 +21,7 @@ class Anchor(NamedTuple):
     theta: Array  # (p,)
     inverse: Array  # (p, p) S⁻¹
     stderr: Array  # (p,)
-    contributions: Array  # (n, p) float32, which is enough for a first guess
-    variance_shares: Array  # (n, p) float32: how much of each parameter's variance a row makes
+    by_row: Array  # (n, 2p) float32: each row's contributions, then its shares of the variances
     rough_steps: Array  # () how many steps of a draw can be taken in float32
 
 
@@ -34,10 +33,10 @@ def anchor_at(equations: Equations, sample: Sample, theta: Array, n_rows: int) -
     # Each step with the shared S⁻¹ shrinks the error by about this, starting from √p standard errors.
     rate = 1.5 * jnp.sqrt(len(theta) * (sample.rows.weights**2).sum())
     steps = jnp.log(1e-4 / len(theta) ** 0.5) / jnp.log(rate)
-    rough = jnp.where(rate < 0.25, jnp.clip(jnp.ceil(steps) - 2, 0, 5), 0).astype(jnp.int32)
+    rough = jnp.where(rate < 0.25, jnp.clip(jnp.ceil(steps) - 1, 0, 5), 0).astype(jnp.int32)
     squares = contributions**2 + stderr**2 * (1e-9 / n_rows)
-    by_row = (x.astype(jnp.float32) for x in (contributions, squares / squares.sum(0)))
-    return Anchor(sample, theta, inverse, stderr, *by_row, rough)
+    by_row = jnp.hstack([contributions, squares / squares.sum(0)]).astype(jnp.float32)
+    return Anchor(sample, theta, inverse, stderr, by_row, rough)
 
 
 def solve_again(
@@ -52,14 +51,14 @@ def solve_again(
 
     A quick solve may end UNFINISHED. A careful one uses damped Newton.
     """
-    sample = anchor.sample.times(multipliers)
-    fixed, rows = lax.stop_gradient((anchor, sample))
+    fixed = lax.stop_gradient(anchor)
     if careful or equations.solver is not None:
-        theta, status = find_root(equations, rows, fixed.theta)
+        theta, status = find_root(equations, fixed.sample.times(multipliers), fixed.theta)
     else:
+        linear, information = jnp.split(multipliers @ fixed.by_row, 2)
         theta, status = refit(
-            lambda theta: equations.total_psi(theta, rows),
-            fixed.theta + (multipliers - 1) @ fixed.contributions,
+            lambda theta: equations.total_psi(theta, fixed.sample, multipliers),
+            fixed.theta + linear,
             fixed.inverse,
             jnp.diag(fixed.stderr**-2),
             tolerance=jnp.maximum(tolerance, 30 * epsilon(anchor.theta) ** 0.5),
@@ -68,7 +67,7 @@ def solve_again(
             symmetric=equations.is_loss,
         )
         # A draw that has lost the few rows behind a parameter has no gradient to show for it.
-        informed = (multipliers @ fixed.variance_shares).min() > 0.1
+        informed = information.min() > 0.1
         status = jnp.where(informed, status, Status.UNFINISHED.value)
     converged = status == Status.CONVERGED.value
     # A failed draw is differentiated at the fit, so that it cannot spoil the others' derivatives.

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxstat.engine.implicit import implicit
 from jaxstat.engine.precision import epsilon, full_precision
-from jaxstat.engine.solve import Solution, Step, descend
+from jaxstat.engine.solve import Solution, Step, descend, refit
 from jaxstat.engine.status import Status, status_of
 from jaxstat.mestimation.equations import Equations, Sample, Sums
 
@@ -51,21 +51,20 @@ def find_root(
     elif not equations.is_loss:
         whitening = jnp.diag(_inverse_root(jnp.diag(equations.sums(init, fixed).meat)))
 
-    def solve_on(start: Array, stage: tuple[Array, Array]) -> tuple[Array, Solution]:
-        load, steps = stage
-        part = fixed._replace(rows=fixed.rows._replace(load=load))
+    def solve_on(part: Sample, start: Array, steps: int | Array) -> Solution:
         propose = partial(_propose, equations, part, lax.stop_gradient(whitening))
         (point, status), *_ = descend(propose, jnp.concatenate([start, 0 * start]), steps)
-        theta = point[: len(start)]
-        return jnp.where(status == Status.CONVERGED.value, theta, start), Solution(theta, status)
+        return Solution(point[: len(start)], status)
 
-    load = fixed.rows.load
-    if len(load) < 2 * _PILOT_SHARE:
-        _, (theta, status) = solve_on(init, (load, jnp.asarray(max_steps)))
-    else:
-        pilot = jnp.where(jnp.arange(len(load)) % _PILOT_SHARE == 0, load, 0)
-        stages = jnp.stack([pilot, load]), jnp.array([jnp.minimum(20, max_steps), max_steps])
-        theta, status = (both[1] for both in lax.scan(solve_on, init, stages)[1])
+    solved = jnp.array(False)
+    if len(fixed.rows.load) >= 2 * _PILOT_SHARE and (
+        whitening is None or len(whitening) == len(init)
+    ):
+        pilot = fixed._replace(rows=jax.tree.map(lambda x: x[::_PILOT_SHARE], fixed.rows))
+        first = solve_on(pilot, init, jnp.minimum(20, max_steps))
+        init, solved = _from_pilot(equations, fixed, pilot, first, init)
+    theta, status = solve_on(fixed, init, jnp.where(solved, 0, max_steps))
+    status = jnp.where(solved, Status.CONVERGED.value, status)
     return Solution(implicit(newton_map(equations), theta, (sample, whitening)), status)
 
 
@@ -85,6 +84,27 @@ def newton_map(equations: Equations) -> Callable:
         return theta - jnp.linalg.solve(jax.jacfwd(conditions)(theta), conditions(theta))
 
     return full_step
+
+
+def _from_pilot(
+    equations: Equations, sample: Sample, pilot: Sample, fit: Solution, init: Array
+) -> tuple[Array, Array]:
+    """Go on with gradients alone and the pilot's Hessian. Returns a point, and whether it is the root."""
+    sums, share = equations.sums(fit.params, pilot), pilot.rows.load.sum() / sample.rows.load.sum()
+    inverse = jnp.linalg.inv(sums.jacobian)
+    variance = ((inverse @ sums.meat) * inverse).sum(1) * share
+    usable = fit.status == Status.CONVERGED.value
+    theta, status = refit(
+        lambda theta: equations.total_psi(theta, sample),
+        fit.params,
+        inverse * share,
+        jnp.diag(1 / variance),
+        tolerance=max(1e-6, epsilon(init) ** 0.5),
+        max_steps=jnp.where(usable, 15, 0),
+        symmetric=equations.is_loss,
+    )
+    solved = status == Status.CONVERGED.value
+    return jnp.where(solved, theta, jnp.where(usable, fit.params, init)), solved
 
 
 def _propose(equations: Equations, sample: Sample, whitening: Array | None, point: Array) -> Step:

@@ -11,6 +11,7 @@ from scipy import stats
 import jaxstat as js
 from jaxstat import engine, mestimation
 from jaxstat.engine import Scheme, Status
+from jaxstat.engine.resampling import random_bits
 from tests.helpers import assert_derivative
 from tests.mestimation.data import CLUSTERS, DESIGN, HOURS, MROZ, WORKS, X
 
@@ -46,6 +47,14 @@ def test_the_laws_of_the_weights(law, distribution):
     assert_array_equal(multipliers(Scheme(law, n_units=500), 700, 3)[:, :500], drawn[:3])
     assert abs(np.corrcoef(drawn[:, :-1].ravel(), drawn[:, 1:].ravel())[0, 1]) < 0.01
     assert abs(np.corrcoef(drawn[:-1].ravel(), drawn[1:].ravel())[0, 1]) < 0.01
+
+
+def test_the_bits_are_threefrys():
+    key = jax.random.key(5)
+    derived = jax.random.wrap_key_data(jax.random.bits(key, (2,), "uint32"))
+    assert_array_equal(
+        jax.jit(random_bits, static_argnums=1)(key, 99), jax.random.bits(derived, (99,), "uint32")
+    )
 
 
 @pytest.mark.parametrize("law", LAWS)

@@ -107,10 +107,10 @@ def read(
 
     labelled, target = samples["X"], samples.get("X_target")
     sites = Sites(
-        pad_rows(scaling.apply(labelled.X)),
+        scaling.apply(labelled.X, padded=True),
         pad_rows(y_codes),
         pad_rows(source_codes),
-        None if target is None else pad_rows(scaling.apply(target.X)),
+        None if target is None else scaling.apply(target.X, padded=True),
         pad_weights(labelled.weights),
         None if target is None else pad_weights(target.weights),
     )

@@ -12,7 +12,7 @@ from jaxstat.frontend.runtime import Runtime
 from jaxstat.mestimation import models
 from jaxstat.mestimation.equations import Equations
 from jaxstat.mestimation.estimator.regression import Regression
-from jaxstat.mestimation.estimator.setup import Setup, pad
+from jaxstat.mestimation.estimator.setup import Setup
 
 _EXTREME = 0.01  # a propensity this near 0 or 1 gives a row the weight of a hundred
 
@@ -94,7 +94,7 @@ class ATE(Regression):
         names = [f"mean under {arm}" for arm in arms] + [
             f"{stage}: {x}" for stage in stages for x in read.columns
         ]
-        problem, init = pad((read.X, y, treated.astype(float)), read.units), np.zeros(len(names))
+        problem, init = read.problem((y, treated.astype(float))), np.zeros(len(names))
         facts = {"Effect": f"of {arms[1]} against {arms[0]}", "Method": self.method}
         effect = np.r_[-1.0, 1, init[2:]][None]
         extras = {"_encoding": read.encoding}

@@ -76,6 +76,7 @@ class Sandwich(Resampling):
             solved=setup.status is not None,
             power=variance.power,
             n_clusters=n_clusters,
+            independent=not (units.groups or variance.hac) and units.frequencies is None,
             probe=self._probe_smoothness,
         )
         start = Solution(setup.init, np.int32(setup.status or Status.CONVERGED))
@@ -90,10 +91,13 @@ class Sandwich(Resampling):
         unfinished = self._check_solution(runtime, setup, theta, fitted.status)
         if fitted.roughness is not None:
             verdict.check_smooth(fitted.roughness, setup)
-        cov = None
-        if fitted.contributions is not None:
+        cov, n_fitted = None, setup.n_fitted or len(theta)
+        if fitted.squares is not None:
+            cov = fitted.squares * variance.correction(n_fitted)
+        elif fitted.contributions is not None:
             n_units = units.groups[0].max() + 1 if variance.power and units.groups else units.n_rows
-            cov = variance.estimate(fitted.contributions[:n_units], setup.n_fitted or len(theta))
+            cov = variance.estimate(fitted.contributions[:n_units], n_fitted)
+        if cov is not None:
             _check_variance(cov, variance)
 
         for stale in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:

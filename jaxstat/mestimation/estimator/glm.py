@@ -15,7 +15,7 @@ from jaxstat.frontend.rows import usable_rows
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.tables import as_column, as_numbers, holds_numbers
 from jaxstat.mestimation import models
-from jaxstat.mestimation.equations import Equations
+from jaxstat.mestimation.equations import Equations, SingleIndex
 from jaxstat.mestimation.estimator.regression import MAX_PARAMETERS, Regression, Regressors
 from jaxstat.mestimation.estimator.setup import Setup
 
@@ -171,9 +171,7 @@ class GLM(Regression):
                 setup = self._linear_setup(read, equations, (y, offset), np.append(init, 0))
                 setup.names.append("log_alpha")
             else:
-                equations = Equations(
-                    models.SingleIndex(links[link]), is_loss=True, single_index=True, any_dtype=True
-                )
+                equations = Equations(SingleIndex(links[link]), is_loss=True, any_dtype=True)
                 setup = self._linear_setup(read, equations, (y, offset), init)
         setup.facts = {"Family": f"{self.family}, {link} link", **setup.facts}
         K = len(classes) - 1 if self.family == "multinomial" else 1

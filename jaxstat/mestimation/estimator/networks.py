@@ -82,7 +82,9 @@ def _fit(
 ) -> Fitted:
     from jaxstat.mestimation.matrix_free import minimise  # Optax is slow to import
 
-    return Fitted(*minimise(equations, problem.sample(), init, optimiser, max_steps), None, None)
+    return Fitted(
+        *minimise(equations, problem.sample(), init, optimiser, max_steps), None, None, None
+    )
 
 
 def _along(problem: Problem, theta: jax.Array, slopes: jax.Array, *, equations: Equations) -> tuple:

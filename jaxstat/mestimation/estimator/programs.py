@@ -30,6 +30,7 @@ class Fitted(NamedTuple):
     theta: Array
     status: Array
     contributions: Array | None  # by row, or by cluster if adjusted for the clusters' leverage
+    squares: Array | None  # in their place Σ dd', if the rows are independent
     roughness: Array | None
 
 
@@ -44,6 +45,7 @@ def fit(
     solved: bool,
     power: float,
     n_clusters: int,
+    independent: bool,
     probe: bool,
 ) -> Fitted:
     """Solve, unless ``start`` is ``solved`` already, and find the contributions to the variance."""
@@ -51,14 +53,23 @@ def fit(
     theta, status = start if solved else find_root(equations, sample, start.params, None, max_steps)
     sums = equations.sums(theta, sample)
     inverse = contributions.invert(sums.jacobian)
+    d = None
     if power and clusters is not None:
         d = contributions.cluster_contributions(
             equations, sample, theta, inverse, power, clusters, n_clusters
         )
-    else:
+    elif power or not independent:
         d = contributions.row_contributions(equations, sample, theta, inverse, power, copies)
+    if independent:
+        d, squares = None, inverse @ sums.meat @ inverse.T if d is None else d.T @ d
+    else:
+        squares = None
     return Fitted(
-        theta, status, d, _roughness(equations, sample, theta, inverse, sums) if probe else None
+        theta,
+        status,
+        d,
+        squares,
+        _roughness(equations, sample, theta, inverse, sums) if probe else None,
     )
 
 
@@ -126,7 +137,7 @@ def draw(
     equations: Equations,
     careful: bool,
 ) -> Solution:
-    multipliers = scheme.multipliers(key, len(anchor.contributions))
+    multipliers = scheme.multipliers(key, len(anchor.by_row))
     return refits.solve_again(equations, anchor, multipliers, tolerance, careful=careful)
 
 

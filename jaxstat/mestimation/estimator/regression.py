@@ -17,6 +17,7 @@ from jaxstat.frontend.units import Units, read_units
 from jaxstat.mestimation import models
 from jaxstat.mestimation.equations import Equations
 from jaxstat.mestimation.estimator.base import Sandwich
+from jaxstat.mestimation.estimator.programs import Problem
 from jaxstat.mestimation.estimator.setup import Setup, pad
 
 MAX_PARAMETERS = 3000
@@ -26,13 +27,22 @@ MAX_PARAMETERS = 3000
 class Regressors:
     """The usable rows of a regression's data."""
 
-    X: Matrix  # standardised, with any intercept
+    padded: Matrix  # standardised, with any intercept
     y: pd.Series
     others: dict[str, Any]  # further per-row arguments that were given
     units: Units
     encoding: Encoding
     scaling: Scaling
     columns: list[str]
+
+    @property
+    def X(self) -> Matrix:
+        return self.padded[: self.units.n_rows]
+
+    def problem(self, row: tuple, args: Any = None) -> Problem:
+        """Rows of x, followed by the given columns."""
+        data, weights, _ = pad(row, self.units)
+        return Problem((self.padded, *data), weights, args)
 
     def numbers(self, argument: str = "y") -> np.ndarray:
         return as_numbers(self.y if argument == "y" else self.others[argument], argument)
@@ -98,7 +108,13 @@ class Regression(Sandwich):
             checks.check_rank(scaling.gram(moments), names, "X", self._remedy)
         kept = {name: units.keep(values) for name, values in columns.items()}
         return Regressors(
-            scaling.apply(matrix), units.keep(per_row["y"]), kept, units, encoding, scaling, names
+            scaling.apply(matrix, padded=True),
+            units.keep(per_row["y"]),
+            kept,
+            units,
+            encoding,
+            scaling,
+            names,
         )
 
     def _linear_setup(
@@ -116,12 +132,10 @@ class Regression(Sandwich):
         if penalty := getattr(self, "penalty", 0):
             is_slope = np.tile(data.start(1) == 0, n_indexes)
             args = np.r_[float(penalty) * is_slope, np.zeros(n_further)], args
-            equations = replace(
-                equations, function=models.Ridged(equations.function), single_index=False
-            )
+            equations = replace(equations, function=models.Ridged(equations.function))
             facts["Penalty"] = f"{penalty:g}; intervals are for the penalised coefficients"
         to_params = block_diag(*[data.scaling.to_units()] * n_indexes, np.eye(n_further))
-        problem, extras = pad((data.X, *row), data.units, args), {"_encoding": data.encoding}
+        problem, extras = data.problem(row, args), {"_encoding": data.encoding}
         return Setup(
             equations,
             problem,

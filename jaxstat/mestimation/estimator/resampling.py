@@ -85,7 +85,7 @@ class Resampling(Inference):
         anchor = runtime.start(
             Program.of(programs.anchor, equations=equations), self._setup.problem, self._theta
         )
-        (n, p), block = anchor.contributions.shape, anchor.sample.rows.weights.shape[1]
+        n, p, block = len(anchor.by_row), len(self._theta), anchor.sample.rows.weights.shape[1]
         quick, careful = (
             Program.of(programs.draw, hot=True, equations=equations, careful=careful)
             for careful in (False, True)
