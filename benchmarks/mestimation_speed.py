@@ -67,7 +67,7 @@ def delicatessen_sandwich(data):
 
 
 def scikit_learn_refits(data, *, n_draws, n_timed):
-    """Each refit starts from the full fit. It is given jaxstat's weights, and not charged for them."""
+    """Each refit starts from the full fit, and gets jaxstat's weights free of charge."""
     import jax
     from sklearn.linear_model import LogisticRegression
 

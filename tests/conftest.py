@@ -6,7 +6,7 @@ from hypothesis import settings
 
 os.environ["MPLBACKEND"] = "agg"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # test processes share one GPU
-# Halves the time to compile the pure functions. The front end sets its own level.
+# Halves the time spent compiling. The tests that start a new process run optimised code.
 jax.config.update("jax_disable_most_optimizations", True)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

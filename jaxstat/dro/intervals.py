@@ -33,7 +33,9 @@ def union(
         contrasts = xp.eye(draws.theta.shape[1], dtype=draws.theta.dtype)
     stderr = xp.sqrt(covariances(draws, contrasts[:, None])[..., 0, 0])
     lower, upper = pieces(draws, draws.theta @ contrasts.T, stderr, alpha, alpha0)
-    return lower.min(0), upper.max(0)
+    # By index: the derivative of min looks for an equal value, which XLA may recompute differently.
+    columns = xp.arange(len(contrasts))
+    return lower[lower.argmin(0), columns], upper[upper.argmax(0), columns]
 
 
 def covariances(draws: Perturbations, contrasts: Array) -> Array:

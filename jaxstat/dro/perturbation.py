@@ -130,7 +130,8 @@ def expand(
     shares = sites.source_shares(L)
     # The paper's floor of I/n_l would swamp a small source's own variance, and hand it the weight
     # in many draws whatever its data say. The largest source's n keeps the order, and equal sizes.
-    floor = inflation * (shares**2).sum(0).min() + epsilon(U) ** 0.75
+    inverse_sizes = (shares**2).sum(0)
+    floor = inflation * inverse_sizes[inverse_sizes.argmin()] + epsilon(U) ** 0.75
     own = jnp.einsum("lalb->lab", joint[1:, :, 1:])
     # Since Σγ = 1, the estimating equation g + Uγ is Σ γ_l (g + μ_l).
     summed = joint[1:] + joint[:1]
@@ -164,7 +165,7 @@ def draw_weights(key: Array, expansion: Expansion) -> WeightDraw:
     U, roots = expansion.moments, expansion.noise_roots
     # Noise follows the order of appearance, so renaming the sources changes nothing.
     noise = jnp.einsum("lab,lb->la", roots, take(normal_noise(key, U.T), expansion.arrival))
-    deviation = (jnp.abs(noise) * lax.rsqrt((roots**2).sum(-1))).max()
+    deviation = lax.stop_gradient(jnp.abs(noise) * lax.rsqrt((roots**2).sum(-1))).max()
     gamma, status = worst_mixture(
         U + noise.T, expansion.theta, expansion.gradient, expansion.inverse_hessian
     )

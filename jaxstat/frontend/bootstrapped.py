@@ -58,8 +58,8 @@ class Bootstrap(Report):
             return []
         keeps_rows = self.scheme.law == "exponential" and self.scheme.block is None
         return [
-            f"{self.n_failed} of {len(self.draws)} draws failed. The intervals leave them out, and so "
-            "may be too narrow."
+            f"{self.n_failed} of {len(self.draws)} draws failed. The intervals leave them out, "
+            "and so may be too narrow."
             + ("" if keeps_rows else ' With weights="exponential" no row vanishes.')
         ]
 
@@ -99,7 +99,7 @@ class Bootstrap(Report):
                     (draws - centre) / own[self._solved], posinf=1e300, neginf=-1e300
                 )
             ends = centre - stderr * np.quantile(pivots, levels[::-1], axis=0)
-        return as_interval(*ends, self.estimate.index, alternative)
+        return as_interval(ends[0], ends[1], self.estimate.index, alternative)
 
     def summary(self, alpha: float = 0.05, *, method: str = "percentile") -> Summary:
         table = pd.DataFrame({"estimate": self.estimate, "stderr": self.stderr})

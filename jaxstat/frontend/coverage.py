@@ -25,8 +25,8 @@ class Design(Protocol):
     def truth(self) -> Any:
         """In the order of the estimator's ``params_``."""
 
-    def sample(self, random_state: np.random.Generator) -> Mapping[str, Any]:
-        """One data set, as keyword arguments of the estimator's ``fit``."""
+    def sample(self, random_state: np.random.Generator) -> Mapping[str, Any] | tuple:
+        """One data set, as the keyword or the positional arguments of the estimator's ``fit``."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +87,7 @@ def coverage(
     """Fit ``estimator`` to many data sets from ``design``, and see how often its intervals cover.
 
     Args:
-        design: has ``truth``, and ``sample(rng)``, which returns the keyword arguments of ``fit``.
+        design: has ``truth``, and ``sample(rng)``, which returns the arguments of ``fit``.
         estimator: has ``fit``, ``params_`` and ``conf_int``. Each replication fits a clone with a
             ``random_state`` of its own.
         intervals: intervals to compare on the same fits, as functions from a fit to something with
@@ -148,11 +148,12 @@ def _fit_all(
             if hasattr(fit, option):
                 setattr(fit, option, value)
         fits[number] = fit
+        args, named = (data, {}) if isinstance(data, tuple) else ((), data)
         with _noted(errors, number):
             if isinstance(fit, Estimator):
-                plans[number] = fit._plan(**data)
+                plans[number] = fit._plan(*args, **named)
             else:
-                fit.fit(**data)
+                fit.fit(*args, **named)
     if plans:
         runtime = next(iter(plans.values())).runtime
         results = runtime.run_many(

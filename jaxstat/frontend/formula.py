@@ -88,8 +88,9 @@ class FormulaEncoding:
                 alone = np.asarray(self.spec.get_model_matrix(frame.iloc[rows]), float)
             if (moved := ~np.isclose(alone, matrix[rows], equal_nan=True).all(0)).any():
                 raise ValueError(
-                    f"In formula {self.formula!r}, {np.array(names)[moved].tolist()} depends on the other "
-                    "rows, so it would change at prediction. Use center() or scale(), or a fixed number."
+                    f"In formula {self.formula!r}, {np.array(names)[moved].tolist()} depends on "
+                    "the other rows, so it would change at prediction. Use center() or scale(), or "
+                    "a fixed number."
                 )
 
     def encode(self, table: Table, argument: str) -> Matrix:

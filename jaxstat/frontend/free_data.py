@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_integer_dtype
@@ -13,7 +12,11 @@ from jaxstat.frontend.units import Units, read_units
 
 
 def read_data(
-    data: Mapping[str, Any], sample_weight: Any, freq_weight: Any, groups: Any, missing: str
+    data: Mapping[str, Any],
+    sample_weight: Any = None,
+    freq_weight: Any = None,
+    groups: Any = None,
+    missing: str = "raise",
 ) -> tuple[tuple, Units]:
     """The usable rows of each named argument. Integers stay integers, so that they can index."""
     if not data:
@@ -22,7 +25,7 @@ def read_data(
     def name(argument: str, key: Any) -> str:
         return f"{argument}[{key!r}]"
 
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for argument, value in data.items():
         parts = (
             {name(argument, k): x for k, x in value.items()}
@@ -61,13 +64,10 @@ def _tabulated(values: Any, argument: str) -> Any:
 
 def _numbers(table: Any, original: Any, argument: str) -> Any:
     array = table if on_accelerator(table) else as_numbers(table, argument)
-    dtypes = (
-        table.dtypes
-        if isinstance(table, pd.DataFrame)
-        else [
-            getattr(original, "dtype", None)
-            if isinstance(original, np.ndarray | jax.Array)
-            else table.dtype
-        ]
-    )
-    return array.astype(np.int64) if all(map(is_integer_dtype, dtypes)) else array
+    if isinstance(table, pd.DataFrame):
+        whole = all(map(is_integer_dtype, table.dtypes))
+    else:  # a matrix has become floats by now
+        whole = is_integer_dtype(getattr(original, "dtype", table.dtype)) or is_integer_dtype(
+            table.dtype
+        )
+    return array.astype(np.int64) if whole else array

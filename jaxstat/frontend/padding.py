@@ -9,7 +9,7 @@ _COARSE_UP_TO = _SMALLEST << 8, _SMALLEST << 10
 
 
 def capacity(n_rows: int) -> int:
-    """The padded size: a doubling of 176. Larger inputs take a quarter or an eighth of a doubling."""
+    """The padded size: a doubling of 176. Larger inputs go in quarters or eighths of one."""
     size = _SMALLEST << ((n_rows - 1) // _SMALLEST).bit_length()
     step = (
         size if size <= _COARSE_UP_TO[0] else size // 8 if size <= _COARSE_UP_TO[1] else size // 16

@@ -124,7 +124,9 @@ def _vmapped(*args: Any, program: Program) -> Any:
 
 @lru_cache(maxsize=256)
 def _jitted(program: Program, on_cpu: bool) -> Any:
-    options: dict[str, Any] = {"xla_backend_optimization_level": 1} if on_cpu else {}
+    options: dict[str, Any] = {}
+    if on_cpu and not jax.config.read("jax_disable_most_optimizations"):
+        options["xla_backend_optimization_level"] = 1  # runs as fast as 3, and compiles faster
     if on_cpu and not program.hot and jax.__version_info__ < (0, 11):
         # Matrix products do the work, and the older emitters compile the rest in half the time.
         options["xla_cpu_use_fusion_emitters"] = False

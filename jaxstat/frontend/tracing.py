@@ -31,7 +31,7 @@ class Traced:
 
     def _trace(self) -> None:
         program = jax.make_jaxpr(lambda *inputs: self._function(*inputs))(*self._inputs)
-        # Copies: while JAX holds a float64 view of the user's array, their float32 code fails on it.
+        # Copies: while JAX holds a user's array as float64, their float32 code fails on it.
         self.captured = [
             x if on_accelerator(x) else np.array(x) for x in map(_plain, program.consts)
         ]
@@ -77,7 +77,8 @@ def blamed(name: str, how: str) -> Iterator[None]:
     except (TypeError, ValueError, IndexError) as error:
         reason = str(error).partition("\n")[0]
         raise TypeError(
-            f"{name} could not be traced: {reason} It must be written with jax.numpy, and is called {how}."
+            f"{name} could not be traced: {reason} It must be written with jax.numpy, and is "
+            f"called {how}."
         ) from error
 
 
@@ -92,7 +93,7 @@ def path_names(tree: Any, root: str) -> list[str]:
 
 
 def path_name(path: tuple, root: str) -> str:
-    steps = [jax.tree_util.keystr([step], simple=True) for step in path]
+    steps = [jax.tree_util.keystr((step,), simple=True) for step in path]
     name = "".join(f"[{step}]" if step.isdigit() else f".{step}" for step in steps)
     return name[1:] if name.startswith(".") else root + name
 

@@ -34,8 +34,9 @@ def clustered(n_clusters: int = 10, size: int = 20) -> Design:
 
     def draw(rng: np.random.Generator) -> dict[str, np.ndarray]:
         groups = np.repeat(np.arange(n_clusters), size)
-        x, y = rng.standard_normal((2, n_clusters))[:, groups] + rng.normal(
-            0, [[0.5], [1]], (2, len(groups))
+        x, y = (
+            rng.standard_normal(n_clusters)[groups] + rng.normal(0, sd, len(groups))
+            for sd in (0.5, 1)
         )
         return {"X": x[:, None], "y": y, "groups": groups}
 

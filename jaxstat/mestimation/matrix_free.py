@@ -1,5 +1,6 @@
 """Large models: fitting with Optax, and influence values without the Hessian matrix."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -19,6 +20,15 @@ class Directions(NamedTuple):
     solved: Array  # (m,) False if the Hessian is not positive definite, or too near singular
 
 
+class _Conjugate(NamedTuple):
+    steps_left: Array
+    x: Array
+    residual: Array
+    direction: Array
+    best: Array
+    least: Array  # the squared residual at ``best``
+
+
 def minimise(
     equations: Equations,
     sample: Sample,
@@ -26,11 +36,11 @@ def minimise(
     optimiser: optax.GradientTransformation | None,
     max_steps: int | Array,
 ) -> Solution:
-    """Run an optimiser on the whole sample, L-BFGS by default, until the gradient is well inside its noise."""
+    """Run an optimiser, L-BFGS by default, until the gradient is far inside its sampling noise."""
     optimiser = optax.with_extra_args_support(optimiser or optax.lbfgs(memory_size=20))
 
     def loss(theta: Array) -> Array:
-        return sample.rows.sum(lambda *block: equations.block_total(theta, *block, sample.args))
+        return sample.rows.sum(partial(equations.block_total, theta, args=sample.args))
 
     def noise(theta: Array) -> Array:
         """E‖Σwψ‖² under sampling, from a few random signings of the rows."""
@@ -69,24 +79,31 @@ def contributions_along(
     _, hessian_times = jax.linearize(lambda t: equations.total_psi(t, sample), theta)
 
     def solve(target: Array) -> tuple[Array, Array]:
-        def advance(state: tuple) -> tuple:
-            count, x, residual, direction, _ = state
-            bent = hessian_times(direction)
-            length = residual @ residual / (direction @ bent)
-            after = residual - length * bent
-            direction = after + direction * (after @ after) / (residual @ residual)
-            return count + 1, x + length * state[3], after, direction, length > 0
+        """A network has nearly flat directions, which hardly move its output. They may end the
+        iteration early by curving down, so it keeps the best point so far."""
 
-        def close(residual: Array) -> Array:
-            return residual @ residual <= 1e-16 * (target @ target)
+        def advance(state: _Conjugate) -> _Conjugate:
+            bent, before = hessian_times(state.direction), state.residual @ state.residual
+            length = before / (state.direction @ bent)
+            x, residual = state.x + length * state.direction, state.residual - length * bent
+            after = residual @ residual
+            better = (length > 0) & (after < state.least)
+            return _Conjugate(
+                jnp.where(length > 0, state.steps_left - 1, 0),
+                x,
+                residual,
+                residual + state.direction * after / before,
+                jnp.where(better, x, state.best),
+                jnp.where(better, after, state.least),
+            )
 
-        def unfinished(state: tuple) -> Array:
-            return (state[0] < min(10 * len(theta), 5000)) & state[4] & ~close(state[2])
-
-        _, x, residual, _, convex = lax.while_loop(
-            unfinished, advance, (0, 0 * target, target, target, True)
+        size, steps = target @ target, jnp.array(min(10 * len(theta), 5000))
+        end = lax.while_loop(
+            lambda state: (state.steps_left > 0) & (state.least > 1e-14 * size),
+            advance,
+            _Conjugate(steps, 0 * target, target, target, 0 * target, size),
         )
-        return x, convex & close(residual)
+        return end.best, end.least <= 1e-6 * size
 
     directions, solved = jax.vmap(solve)(slopes)
 

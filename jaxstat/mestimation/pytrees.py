@@ -47,13 +47,13 @@ def solve_equations(
     weight_matrix: Array | None = None,
     max_steps: int = 200,
 ) -> Fit:
-    """Make the weighted mean of ``psi(params, *row)`` zero, or as near it as ``weight_matrix`` says."""
+    """Make the weighted mean of ``psi(params, *row)`` zero, or least under ``weight_matrix``."""
     equations, sample, theta, unravel = _flatten(psi, init, data, weights, is_loss=False)
     n_equations = jax.eval_shape(equations.total_psi, theta, sample).size
     if weight_matrix is None and n_equations != len(theta):
         raise ValueError(
-            f"psi has {n_equations} equations for {len(theta)} parameters. With more equations than "
-            "parameters, pass weight_matrix."
+            f"psi has {n_equations} equations for {len(theta)} parameters. With more equations "
+            "than parameters, pass weight_matrix."
         )
     theta, status = find_root(equations, sample, theta, weight_matrix, max_steps)
     return Fit(unravel(theta), status)

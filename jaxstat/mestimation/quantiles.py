@@ -50,8 +50,8 @@ def solve_quantiles(sample: Sample, _: Array) -> Solution:
 def solve_regression(sample: Sample, init: Array, max_steps: int = 100) -> Solution:
     """The linear programme max Σ w y a, with Σ w x (a − 1 + τ) = 0 and 0 ≤ a ≤ 1.
 
-    A primal-dual interior point with Mehrotra's corrector, whose multiplier is θ. Each row's barrier
-    carries its weight, so rows of weight zero drop out.
+    A primal-dual interior point with Mehrotra's corrector, whose multiplier is θ. Each row's
+    barrier carries its weight, so rows of weight zero drop out.
     """
     tau, weights, ((X, y, _),) = sample.args.tau, sample.rows.weights, sample.rows.data
     live, columns = weights > 0, X.mT

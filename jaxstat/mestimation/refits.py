@@ -30,7 +30,7 @@ def anchor_at(equations: Equations, sample: Sample, theta: Array, n_rows: int) -
     contributions = row_contributions(equations, sample, theta, inverse)[:n_rows]
     stderr = jnp.linalg.norm(contributions, axis=0)
     stderr = jnp.maximum(stderr, 1e4 * epsilon(theta) * jnp.abs(theta) + 1e-30)
-    # Each step with the shared S⁻¹ shrinks the error by about this, starting from √p standard errors.
+    # Each step with the shared S⁻¹ shrinks the error by about this, from √p standard errors.
     rate = 1.5 * jnp.sqrt(len(theta) * (sample.rows.weights**2).sum())
     steps = jnp.log(1e-4 / len(theta) ** 0.5) / jnp.log(rate)
     rough = jnp.where(rate < 0.25, jnp.clip(jnp.ceil(steps) - 1, 0, 5), 0).astype(jnp.int32)

@@ -89,7 +89,7 @@ def newton_map(equations: Equations) -> Callable:
 def _from_pilot(
     equations: Equations, sample: Sample, pilot: Sample, fit: Solution, init: Array
 ) -> tuple[Array, Array]:
-    """Go on with gradients alone and the pilot's Hessian. Returns a point, and whether it is the root."""
+    """Go on with gradients alone and the pilot's Hessian. Also says if that found the root."""
     sums, share = equations.sums(fit.params, pilot), pilot.rows.load.sum() / sample.rows.load.sum()
     inverse = jnp.linalg.inv(sums.jacobian)
     variance = ((inverse @ sums.meat) * inverse).sum(1) * share
@@ -99,8 +99,8 @@ def _from_pilot(
         fit.params,
         inverse * share,
         jnp.diag(1 / variance),
-        tolerance=max(1e-6, epsilon(init) ** 0.5),
-        max_steps=jnp.where(usable, 15, 0),
+        tolerance=epsilon(init) ** 0.5,
+        max_steps=jnp.where(usable, 20, 0),
         symmetric=equations.is_loss,
     )
     solved = status == Status.CONVERGED.value

@@ -11,61 +11,49 @@ from jax import Array, lax
 from jaxstat.engine.rows import Blocks, block_rows
 
 
-def pair_sums(kernel: Callable, data: Any, weights: Array, present: Array, args: Any) -> Array:
-    """(n, m): Σ_j w_j kernel(row_i, row_j, args) over j ≠ i, symmetrised.
-
-    ``present`` marks the rows that are not padding. Under ``vmap`` over weights, each block of the
-    kernel is computed once and meets all the draws in one matrix product.
-    """
-    n = len(weights)
-    rows = Blocks.of(present, data, jnp.arange(n), size=block_rows() // 4)
-    columns = rows.times(weights)
-
-    def symmetric(a: Any, b: Any) -> Array:
-        return jnp.ravel(kernel(a, b, args) + kernel(b, a, args)) / 2
-
-    def against_all(_: Array, block: Any, ids: Array) -> Array:
-        def against(weights: Array, other: Any, other_ids: Array) -> Array:
-            values = jax.vmap(jax.vmap(symmetric, (None, -1), -1), (-1, None))(block, other)
-            # Padding repeats a row, and a kernel may be undefined between a row and itself.
-            distinct = (ids[:, None] != other_ids) & (other_ids <= last) & (ids[:, None] <= last)
-            return jnp.where(distinct[:, None], values, 0) @ weights
-
-        return columns.sum(against)
-
-    last = jnp.where(present > 0, jnp.arange(n), 0).max()
-    return rows.map(against_all)[:n]
-
-
 @dataclass(frozen=True)
 class PairMean:
     """The weighted mean of a kernel over pairs of distinct rows, as a function of the weights.
 
-    ``finish`` maps the kernel's means to the statistic.
+    ``row_sums(weights, *args)`` gives (n, m): each row's Σ_j w_j kernel(i, j) over j ≠ i.
+    ``finish`` maps the kernel's m means to the statistic.
     """
 
-    kernel: Callable
+    row_sums: Callable
     finish: Callable | None = None
 
-    def __call__(self, weights: Array, present: Array, data: Any, args: Any) -> Array:
-        means = _pair_means(self.kernel, data, weights, present, args)
+    def __call__(self, weights: Array, *args: Any) -> Array:
+        # The derivative in the weights is twice the row sums, so autodiff need not repeat the pass.
+        fixed = lax.stop_gradient(weights)
+        total = (2 * weights - fixed) @ self.row_sums(fixed, *args)
+        means = total / (weights.sum() ** 2 - weights @ weights)
         return means if self.finish is None else self.finish(means)
 
 
-def _pair_means(kernel: Callable, data: Any, weights: Array, present: Array, args: Any) -> Array:
-    """The derivative in the weights is twice the row sums, so autodiff need not repeat the pass."""
-    fixed = lax.stop_gradient(weights)
-    sums = pair_sums(kernel, data, fixed, present, args)
-    return (2 * weights - fixed) @ sums / (weights.sum() ** 2 - weights @ weights)
+@dataclass(frozen=True)
+class AllPairs:
+    """The row sums of any ``kernel(a, b, args)``, symmetrised.
 
+    Under ``vmap`` over weights, each block of the kernel is computed once, and meets all the draws
+    in one matrix product.
+    """
 
-def concordance(a: tuple, b: tuple, _: Any) -> Array:
-    return jnp.sign(a[0] - b[0]) * jnp.sign(a[1] - b[1])
+    kernel: Callable
 
+    def __call__(self, weights: Array, n_rows: Array, data: Any, args: Any) -> Array:
+        ids = jnp.arange(len(weights))
+        rows = Blocks.of((ids < n_rows).astype(weights.dtype), data, ids, size=block_rows() // 4)
 
-def concordance_and_ties(a: tuple, b: tuple, _: Any) -> Array:
-    return jnp.stack([concordance(a, b, _), a[0] != b[0], a[1] != b[1]])
+        def symmetric(a: Any, b: Any) -> Array:
+            return (self.kernel(a, b, args) + self.kernel(b, a, args)) / 2
 
+        def against_all(_: Array, block: Any, ids: Array) -> Array:
+            def against(weights: Array, other: Any, other_ids: Array) -> Array:
+                values = jax.vmap(jax.vmap(symmetric, (None, -1), -1), (-1, None))(block, other)
+                # Padding repeats a row, and a kernel may be undefined between a row and itself.
+                real = (ids[:, None] != other_ids) & (other_ids < n_rows) & (ids[:, None] < n_rows)
+                return jnp.where(real[:, None], values, 0) @ weights
 
-def tau_b(means: Array) -> Array:
-    return means[:1] / jnp.sqrt(means[1] * means[2])
+            return rows.sum(against, weights)
+
+        return rows.map(against_all)[: len(weights)]

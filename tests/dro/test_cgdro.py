@@ -201,14 +201,12 @@ def test_a_source_that_lacks_a_level_cannot_pin_down_its_effect():
     rng = np.random.default_rng(0)
     rows, target = (np.c_[rng.normal(size=(n, 2)), rng.random(n) < 0.25] for n in (600, 300))
     rows[sources == 0, 2] = 0
-    outcome = rng.random(600) < expit(
-        -2.5 + 2.2 * (sources == 0) + 0.5 * rows[:, 0] - 2 * rows[:, 2]
-    )
+    outcome = rng.random(600) < expit(1.8 - 1.8 * (sources == 0) + 0.5 * rows[:, 0] - rows[:, 2])
     with pytest.warns(DataWarning, match=r"within source 0 \(x2\)"):
         model = CGDRO().fit(rows, outcome, sources=sources, X_target=target)
     ends = model.conf_int()
-    assert model.weights_[0] == 1
-    assert ends.loc["x2", "lower"] < -2
+    assert model.weights_[0] > 0.7
+    assert ends.loc["x2", "lower"] < -3
     assert np.ptp(ends.loc["x0"]) < 2
 
 

@@ -55,7 +55,7 @@ class StudentMean:
         return pd.DataFrame([stats.ttest_1samp(self.x, 0).confidence_interval(1 - alpha)])
 
 
-NORMAL = SimpleNamespace(truth=[0], sample=lambda rng: {"x": rng.normal(size=5)})
+NORMAL = SimpleNamespace(truth=[0], sample=lambda rng: (rng.normal(size=5),))
 
 
 def test_an_exact_interval_covers_at_its_level():

@@ -120,8 +120,15 @@ def test_kendalls_tau():
     assert tied.stderr_[0] == pytest.approx(np.std(left_out) * 752**0.5, rel=0.01)
     signs = np.sign(a[:, None] - a) * np.sign(b[:, None] - b)
     assert js.KendallTau().fit(X[:, :2]).params_[0] == pytest.approx(signs.sum() / 753 / 752)
+    weights = np.random.default_rng(0).exponential(size=753)
+    by_pairs = js.UStatistic(lambda p, q: jnp.sign(p - q).prod()).fit(
+        X[:, :2], sample_weight=weights
+    )
+    by_sorting = js.KendallTau().fit(a, b, sample_weight=weights)
+    assert_allclose(by_sorting.test(), by_pairs.test())
+    assert_allclose(by_sorting.bootstrap(5).draws, by_pairs.bootstrap(5).draws)
     with pytest.raises(ValueError, match="random sample"):
-        js.KendallTau().fit(np.ones((400_000, 2)))
+        by_pairs.fit(np.ones((400_000, 2)))
 
 
 IV = {"endogenous": "educ", "instruments": ["motheduc", "fatheduc"]}

@@ -82,7 +82,9 @@ def test_nonlinear_gmm_against_delicatessen():
     )
     theirs.estimate(solver="nelder-mead", deriv_method="capprox", dx=1e-5, tolerance=1e-12)
     assert_allclose(ours.params_, theirs.theta, rtol=1e-6)
-    assert_allclose(ours.cov_, theirs.variance, rtol=1e-6)
+    # Its own variance leaves the weighting out, so build the efficient one from its parts.
+    efficient = np.linalg.inv(theirs.bread.T @ np.linalg.solve(theirs.meat, theirs.bread)) / 753
+    assert_allclose(ours.cov_, efficient, rtol=1e-6)
     assert ours.j_test_.df == 1
     scores_only = ZEstimator(psi, [0, 0], weight_matrix=np.diag([1, 1, 1e-12])).fit(*data)
     assert_allclose(scores_only.params_, GLM("poisson").fit(X[:, 3:], data[1]).params_)

@@ -142,8 +142,8 @@ def _check_none_lost(sources: pd.Series, kept: np.ndarray) -> None:
     lost = sources[~sources.isin(sources[kept])].dropna().unique()
     if len(lost):
         raise ValueError(
-            f"Every row of the sources {readable(lost)} has a missing value or zero weight. Leaving "
-            "a source out changes what is estimated: fill in its values, or remove it yourself."
+            f"Every row of the sources {readable(lost)} has a missing value or zero weight. "
+            "Leaving a source out changes what is estimated: fill it in, or remove it yourself."
         )
 
 

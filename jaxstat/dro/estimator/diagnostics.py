@@ -130,7 +130,8 @@ def _unseen_notes(data: Data) -> list[str]:
     blind = involved.any(1)
     columns = (", ".join(np.array(data.columns)[row]) for row in involved[blind])
     return [
-        f"Some columns are constant or collinear within source {name_sources(data.sources[blind], columns)}, "
+        f"Some columns are constant or collinear within source "
+        f"{name_sources(data.sources[blind], columns)}, "
         "as when it lacks a level that the target has. Its effects there are unknown, so their "
         "estimates lean to 0 and their intervals are wide wherever that source has weight."
     ]

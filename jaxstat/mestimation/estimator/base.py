@@ -93,7 +93,7 @@ class Sandwich(Resampling):
             verdict.check_smooth(fitted.roughness, setup)
         cov, n_fitted = None, setup.n_fitted or len(theta)
         if fitted.squares is not None:
-            cov = fitted.squares * variance.correction(n_fitted)
+            cov = np.asarray(fitted.squares) * variance.correction(n_fitted)
         elif fitted.contributions is not None:
             n_units = units.groups[0].max() + 1 if variance.power and units.groups else units.n_rows
             cov = variance.estimate(fitted.contributions[:n_units], n_fitted)
@@ -107,7 +107,7 @@ class Sandwich(Resampling):
         self.params_, self.param_names_ = np.array(setup.params(theta)), setup.names
         self.converged_, self.cov_type_ = not unfinished, variance.name
         self.devices_ = runtime.device_names
-        vars(self).update(setup.extras)
+        self.__dict__.update(setup.extras)
         self._describe_solution(theta)
         for note in self._notes:
             warn(note, *[ConvergenceWarning] * (note in unfinished))
@@ -126,5 +126,6 @@ def _check_variance(cov: np.ndarray, variance: Variance) -> None:
     unit, other = ("cluster", "CR1") if variance.units.groups else ("row", "HC1")
     raise ValueError(
         f"{variance.name} is undefined, because some {unit} has leverage 1: it alone determines a "
-        f"parameter, as the only {unit} of a level does. Merge that level, or use cov_type={other!r}."
+        f"parameter, as the only {unit} of a level does. Merge that level, or use "
+        f"cov_type={other!r}."
     )

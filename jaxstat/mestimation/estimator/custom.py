@@ -92,13 +92,12 @@ class _Custom(Sandwich):
             raise TypeError(f"args must be a tuple, such as (value,), not {self.args!r}.")
         if not callable(self.penalty):
             options.check_non_negative("penalty, if not a function,", self.penalty)
-        weights = (named.get(option) for option in ("sample_weight", "freq_weight", "groups"))
-        arrays, units = read_data(number_arguments(named.get("data", data)), *weights, self.missing)
+        arrays, units = read_data(number_arguments(data), missing=self.missing, **named)
         parameters, is_loss = Parameters(self.init, self.trainable), name == "loss"
         if units.n_observations < len(parameters.theta) and not self.penalty:
             raise ValueError(
-                f"There are more parameters than rows, {len(parameters.theta)} against {units.n_rows}. "
-                f"Use fewer, or {self._remedy}."
+                f"There are more parameters than rows, {len(parameters.theta)} against "
+                f"{units.n_rows}. Use fewer, or {self._remedy}."
             )
         shapes = jax.tree.map(lambda x: list(x.shape[1:]), list(arrays))
         with blamed(
@@ -187,7 +186,8 @@ class MEstimator(_Custom):
         if not self._is_matrix_free(setup):
             if len(setup.init) > _NEWTON_LIMIT:
                 raise ValueError(
-                    f'Newton takes at most {_NEWTON_LIMIT} parameters, not {len(setup.init):,}. Use solver="lbfgs".'
+                    f"Newton takes at most {_NEWTON_LIMIT} parameters, not {len(setup.init):,}. "
+                    'Use solver="lbfgs".'
                 )
             return super()._plan_setup(runtime, setup)
         variance = networks.variance_for(self.cov_type, setup.units)
@@ -270,7 +270,8 @@ class ZEstimator(_Custom):
         p = len(setup.init)
         if q < p or q > _NEWTON_LIMIT:
             raise ValueError(
-                f"psi must return from {p} equations, one per parameter, up to {_NEWTON_LIMIT}, but returns {q}."
+                f"psi must return from {p} equations, one per parameter, up to {_NEWTON_LIMIT}, "
+                f"but returns {q}."
             )
         if q == p:
             return setup

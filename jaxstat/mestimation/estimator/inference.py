@@ -74,7 +74,7 @@ class Inference(Estimator):
         alpha: float = 0.05,
         alternative: str = "two-sided",
     ) -> pd.DataFrame:
-        """Each quantity's estimate, standard error, interval, and p-value for equalling ``value``."""
+        """Estimates, standard errors, intervals, and p-values for being equal to ``value``."""
         normal = self._normal(of, contrast)
         return pd.DataFrame({"estimate": normal.estimate, "stderr": normal.stderr}).assign(
             **{end: x.to_numpy() for end, x in normal.conf_int(alpha, alternative).items()},

@@ -136,23 +136,17 @@ class InstrumentalVariables(RegressorMixin, Regression):
 
 
 def _endogenous_columns(endogenous: Any, read: Regressors) -> np.ndarray:
-    """Which columns of the design matrix are endogenous."""
-    names, chosen = read.encoding.names, set()
+    """The columns of the design matrix that are built from an endogenous column of X."""
+    inputs, chosen = read.encoding.inputs, np.zeros(len(read.columns), bool)
+    plain = read.encoding.names == list(map(str, inputs))
     for one in np.atleast_1d(np.asarray(endogenous, object)):
-        name = (
-            str(read.encoding.inputs[one])
-            if isinstance(one, int) and one < len(read.encoding.inputs)
-            else one
-        )
-        # Every term that is built from an endogenous column is endogenous too.
-        pattern = re.compile(rf"(?<![\w.]){re.escape(str(name))}(?![\w.])")
-        if not (
-            found := [column for column in names if pattern.search(column)]
-            if name not in names or read.encoding.names != read.encoding.inputs
-            else [name]
-        ):
-            raise ValueError(f"endogenous names {one!r}, but the model's columns are {names}.")
-        chosen.update(found)
-    if not chosen:
+        name = re.escape(str(inputs[one] if isinstance(one, int) and one < len(inputs) else one))
+        pattern = f"^{name}$" if plain else rf"(?<![\w.]){name}(?![\w.])"
+        if not any(found := [bool(re.search(pattern, column)) for column in read.columns]):
+            raise ValueError(
+                f"endogenous names {one!r}, but the model's columns are {read.columns}."
+            )
+        chosen |= found
+    if not chosen.any():
         raise ValueError("endogenous must name at least one column.")
-    return np.array([column in chosen for column in read.columns])
+    return chosen

@@ -43,7 +43,7 @@ def check_solution(runtime: Runtime, setup: Setup, status: int) -> list[str]:
         )
         check_finite(setup, losses, "loss returns", "Start where it is defined")
         raise ValueError(
-            "The gradient of loss became NaN or infinite. Lower the learning rate, or set a penalty."
+            "The gradient became NaN or infinite. Lower the learning rate, or set a penalty."
         )
     if status == Status.CONVERGED:
         return []

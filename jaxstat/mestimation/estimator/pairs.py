@@ -3,19 +3,22 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxstat.engine.resampling import Scheme
 from jaxstat.frontend.free_data import number_arguments, read_data
 from jaxstat.frontend.options import check_choice
+from jaxstat.frontend.padding import pad_rows, pad_weights
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.statistic import Functional
 from jaxstat.frontend.tracing import blamed, one_row, trace_values
 from jaxstat.frontend.units import Units
-from jaxstat.mestimation import ustatistics
+from jaxstat.mestimation import kendall
 from jaxstat.mestimation.estimator.inference import Target
-from jaxstat.mestimation.estimator.setup import Setup, pad
+from jaxstat.mestimation.estimator.setup import Setup
 from jaxstat.mestimation.estimator.summaries import OneSample, mean_setup
+from jaxstat.mestimation.ustatistics import AllPairs, PairMean
 
 MAX_ROWS = 300_000
 
@@ -26,32 +29,16 @@ class _Pairs(OneSample):
     _functional: Functional
 
     def _pair_setup(
-        self,
-        runtime: Runtime,
-        statistic: ustatistics.PairMean,
-        data: Any,
-        args: Any,
-        names: list[str],
-        units: Units,
+        self, runtime: Runtime, statistic: PairMean, args: tuple, names: list[str], units: Units
     ) -> Setup:
-        if not 2 < units.n_rows <= MAX_ROWS:
-            raise ValueError(
-                f"A U-statistic visits every pair of rows, and takes from 3 to {MAX_ROWS:,} rows, "
-                f"not {units.n_rows:,}. With more, take a random sample."
-            )
-        data, weights, _ = pad(data, units)
-        functional = Functional(
-            runtime,
-            statistic,
-            weights,
-            (np.sign(weights), data, args),
-            units.n_rows,
-            len(weights) // 8,
-        )
+        if units.n_rows < 3:
+            raise ValueError(f"A U-statistic needs at least 3 rows, not {units.n_rows}.")
+        weights = pad_weights(units.weights)
+        functional = Functional(runtime, statistic, weights, args, units.n_rows, len(weights) // 4)
         value, d = functional.expansion
         if not np.isfinite(value).all():
             raise ValueError(
-                "The statistic is NaN or infinite: its kernel is, for some pair, or a column is constant."
+                "The kernel is NaN or infinite for some pair, or a column is constant."
             )
         setup = mean_setup(value + d * (units.weights.sum() / units.weights)[:, None], names, units)
         setup.extras["_functional"] = functional
@@ -102,22 +89,24 @@ class UStatistic(_Pairs):
         return self._fit(*data, sample_weight=sample_weight, groups=groups)
 
     def _set_up(self, runtime: Runtime, *data: Any, **named: Any) -> Setup:
-        arguments = number_arguments(named.get("data", data))
-        arrays, units = read_data(
-            arguments, named.get("sample_weight"), None, named.get("groups"), self.missing
-        )
-        rows = arrays[0] if len(arrays) == 1 else arrays
+        weights, groups = named.get("sample_weight"), named.get("groups")
+        arrays, units = read_data(number_arguments(data), weights, None, groups, self.missing)
+        if units.n_rows > MAX_ROWS:
+            raise ValueError(
+                f"UStatistic visits every pair of rows, so it takes at most {MAX_ROWS:,} rows, not "
+                f"{units.n_rows:,}. Take a random sample."
+            )
+        rows = jax.tree.map(pad_rows, arrays[0] if len(arrays) == 1 else arrays)
         with blamed("kernel", "with two rows of the data"):
             traced, names = trace_values(
                 self.kernel, one_row(rows), one_row(rows), differentiable=False
             )
-        return self._pair_setup(
-            runtime, ustatistics.PairMean(traced), rows, traced.captured, names, units
-        )
+        args = np.int32(units.n_rows), rows, traced.captured
+        return self._pair_setup(runtime, PairMean(AllPairs(traced)), args, names, units)
 
 
 class KendallTau(_Pairs):
-    """Kendall's rank correlation. ``variant="b"`` corrects for ties, as SciPy does; "a" does not."""
+    """Kendall's rank correlation. ``variant="b"`` corrects for ties, as SciPy does."""
 
     def __init__(
         self,
@@ -152,7 +141,9 @@ class KendallTau(_Pairs):
         columns = np.column_stack(arrays).astype(float)
         if columns.shape[1] != 2:
             raise ValueError(f"Kendall's tau needs two columns, but got {columns.shape[1]}.")
-        statistic = ustatistics.PairMean(ustatistics.concordance)
-        if self.variant == "b":
-            statistic = ustatistics.PairMean(ustatistics.concordance_and_ties, ustatistics.tau_b)
-        return self._pair_setup(runtime, statistic, tuple(columns.T), None, ["tau"], units)
+        statistic = PairMean(
+            kendall.row_sums, kendall.tau_a if self.variant == "a" else kendall.tau_b
+        )
+        return self._pair_setup(
+            runtime, statistic, (kendall.rank(*pad_rows(columns).T),), ["tau"], units
+        )

@@ -62,7 +62,7 @@ class Parameters:
         leaves, used = [], 0
         for leaf, mask in zip(self.leaves, self.masks, strict=True):
             if is_floating_array(leaf):
-                (xp, dtype), count = kind(leaf), np.count_nonzero(mask)
+                (xp, dtype), count = kind(leaf), int(mask.sum())
                 own, used = theta[used : used + count], used + count
                 if mask.all():
                     leaf = own.reshape(leaf.shape)

@@ -88,9 +88,9 @@ class Regression(Sandwich):
             if (value := per_row[name]) is not None
         }
         originals = {"X": X, "y": y, **others}
-        weights = (per_row[name] for name in ("sample_weight", "freq_weight", "groups"))
+        weights = {name: per_row[name] for name in ("sample_weight", "freq_weight", "groups")}
         units = read_units(
-            {"X": table, "y": per_row["y"], **columns}, originals, *weights, self.missing
+            {"X": table, "y": per_row["y"], **columns}, originals, missing=self.missing, **weights
         )
 
         table = units.keep(table)

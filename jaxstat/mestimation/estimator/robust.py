@@ -87,7 +87,7 @@ class HuberRegression(_Robust):
 class QuantileRegression(_Robust):
     """A linear model of y's ``quantile``, with Powell's sandwich and Hall and Sheather's bandwidth.
 
-    ``cov_type`` is by default "HC0", or with groups "CR1". The other arguments are those of ``GLM``.
+    ``cov_type`` is by default "HC0", or with groups "CR1". Other arguments are as in ``GLM``.
     """
 
     _default_cov_types = "HC0", "CR1"

@@ -160,7 +160,7 @@ class Quantile(OneSample):
             np.average(0.75 * np.maximum(1 - gaps**2, 0), 0, problem.weights)
             / problem.args.bandwidth
         )
-        # Under the hypothesis that is inverted, an indicator's variance is τ(1 − τ), even with ties.
+        # Under the hypothesis that is inverted, the indicator's variance is τ(1 − τ).
         tau = self._distribution.tau
         observed = np.average(((gaps >= 0) - tau) ** 2, 0, problem.weights)
         level_stderr = normal.stderr * density * np.sqrt(tau * (1 - tau) / observed)
@@ -185,7 +185,7 @@ class _Inverted(Normal):
 
     def conf_int(self, alpha: float, alternative: str, simultaneous: bool = False) -> pd.DataFrame:
         reach = self.critical(alpha, alternative, simultaneous) * self.level_stderr
-        ends = (
+        lower, upper = (
             self.distribution.quantile(self.distribution.tau + side * reach) for side in (-1, 1)
         )
-        return as_interval(*ends, self.estimate.index, alternative)
+        return as_interval(lower, upper, self.estimate.index, alternative)

@@ -90,7 +90,7 @@ def _check_curvature(first: Sums, last: Sums, setup: Setup, remedy: str) -> None
     spread = left[:, flat].T @ (last.meat / noise / noise[:, None]) @ left[:, flat]
     if np.trace(spread) > 1e-8:
         raise ValueError(
-            f"The curvature is zero along {involved}, as it is for an absolute loss or an indicator. "
+            f"The curvature is zero along {involved}, as for an absolute loss or an indicator. "
             + _NOT_SMOOTH
         )
     raise ValueError(
