@@ -10,6 +10,7 @@ from jax import Array
 from jaxstat.engine.linalg import take
 
 LAWS = "exponential", "multinomial", "poisson"
+_LARGE_STRATUM = 100
 _POISSON_CDF = np.cumsum(np.exp(-1) / np.cumprod([1, *range(1, 10)]))  # ten values fill a float32
 
 
@@ -22,7 +23,8 @@ class Scheme:
         law: "exponential" never drops a row, so rare categories survive every draw.
             "multinomial" is Efron's bootstrap, and "poisson" its independent version.
         clusters: (n,) each row's unit, numbered from 0.
-        strata: each unit's stratum, numbered from 0. Every stratum keeps its size.
+        strata: each unit's stratum, numbered from 0. Every stratum keeps its size, and one of
+            under 100 units is resampled by counts, whatever the law.
         block: the length of circular blocks of consecutive rows, for a series. It ignores ``law``.
         frequencies: (n,) how many identical rows each row stands for.
         n_units: how many units are real, if the rest are padding.
@@ -43,14 +45,14 @@ class Scheme:
         strata = None
         if self.strata is not None:
             strata = jnp.pad(self.strata, (0, n_rows - len(self.strata)))
-            strata = jnp.where(real, strata, n_rows - 1)
+            strata = jnp.where(real, strata, n_rows - 1).astype(jnp.int32)
 
         if self.block is not None:
             drawn = _block_counts(key, real, n_units, self.block)
         elif self.frequencies is not None:
             drawn = _per_copy(key, self.law, self.frequencies.astype(jnp.float32))
         elif self.law == "multinomial":
-            drawn = _counts(key, real, n_units, strata)
+            drawn = _counts(key, real, n_units) if strata is None else _rao_wu(key, strata)
         else:
             uniform = _uniform(key, n_rows)
             if self.law == "exponential":
@@ -59,7 +61,9 @@ class Scheme:
                 drawn = sum((uniform > np.float32(level) for level in _POISSON_CDF), 0 * uniform)
             if strata is not None:
                 sizes, totals = (jnp.zeros_like(drawn).at[strata].add(x) for x in (1.0, drawn))
-                drawn = jnp.where(take(totals, strata) > 0, drawn * take(sizes / totals, strata), 1)
+                # Rescaling would take much of the variance out of a small stratum.
+                large = take(sizes, strata) >= _LARGE_STRATUM
+                drawn = jnp.where(large, drawn * take(sizes / totals, strata), _rao_wu(key, strata))
         return drawn if self.clusters is None else take(drawn, self.clusters)
 
     def stderr(self, contributions: Array, multipliers: Array) -> Array:
@@ -110,15 +114,19 @@ def _uniform(key: Array, n: int) -> Array:
     return ((random_bits(key, n) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
-def _counts(key: Array, real: Array, n_units: Array | int, strata: Array | None) -> Array:
-    """Each unit's slot is filled by a unit drawn from its own stratum."""
-    if strata is None:
-        chosen = jax.random.randint(key, real.shape, 0, n_units, jnp.int32)
-    else:
-        sizes = jnp.zeros(len(real), jnp.int32).at[strata].add(1)
-        rank = jax.random.randint(key, real.shape, 0, take(sizes, strata), jnp.int32)
-        chosen = take(jnp.argsort(strata), take(jnp.cumsum(sizes) - sizes, strata) + rank)
+def _counts(key: Array, real: Array, n_units: Array | int) -> Array:
+    chosen = jax.random.randint(key, real.shape, 0, n_units, jnp.int32)
     return jnp.zeros(len(real), jnp.float32).at[chosen].add(real.astype(jnp.float32))
+
+
+def _rao_wu(key: Array, strata: Array) -> Array:
+    """Draw m − 1 of a stratum's m units and scale up, which leaves the variance unbiased."""
+    counts, order = jnp.zeros_like(strata).at[strata].add(1), jnp.argsort(strata)
+    size, start = take(counts, strata), take(jnp.cumsum(counts) - counts, strata)
+    chosen = take(order, start + jax.random.randint(key, strata.shape, 0, size, jnp.int32))
+    sits_out = take(order, start) == jnp.arange(len(strata))
+    worth = jnp.where(sits_out, 0, size / jnp.maximum(size - 1, 1)).astype(jnp.float32)
+    return jnp.zeros_like(worth).at[chosen].add(worth)
 
 
 def _block_counts(key: Array, real: Array, n_rows: Array | int, block: Array | int) -> Array:

@@ -42,6 +42,9 @@ class Encoding(Protocol):
     def encode(self, table: Table, argument: str) -> Matrix:
         """The matrix of a picked table that has no gaps."""
 
+    def made_from(self, column: Any) -> list[int]:
+        """The places, among ``names``, of the columns that depend on one of the ``inputs``."""
+
 
 class ColumnEncoding:
     """Numbers as they are; text and categoricals as indicators of each level but the first."""
@@ -57,6 +60,7 @@ class ColumnEncoding:
         self.inputs = list(table.columns) if self.by_name else column_names(table)
         self.names: list[str] = []
         self.levels: dict[int, pd.Index] = {}
+        self.origins: list = []  # of each of the names
 
     def pick(self, table: Table, argument: str) -> Table:
         if self.by_name and has_names(table):
@@ -75,11 +79,16 @@ class ColumnEncoding:
             first = tables[0]
             if not isinstance(first, pd.DataFrame) or holds_numbers(first.iloc[:, place]):
                 self.names.append(str(name))
+                self.origins.append(name)
                 continue
             levels = find_levels([pd.DataFrame(table).iloc[:, place] for table in tables], name)
             self.skips[place] = int(self.intercept or bool(self.levels))
             self.levels[place] = levels
             self.names += [f"{name}[{level}]" for level in readable(levels)[self.skips[place] :]]
+            self.origins += [name] * (len(levels) - self.skips[place])
+
+    def made_from(self, column: Any) -> list[int]:
+        return [place for place, origin in enumerate(self.origins) if origin == column]
 
     def encode(self, table: Table, argument: str) -> Matrix:
         if not self.levels and not isinstance(table, pd.DataFrame):

@@ -102,6 +102,15 @@ class FormulaEncoding:
             usable_rows({f"the formula's terms for {argument}": terms}, missing=None)
         return matrix
 
+    def made_from(self, column: Any) -> list[int]:
+        inputs = pd.DataFrame(columns=self.inputs)
+        return [
+            place - self.intercept
+            for term, places in self.spec.term_indices.items()
+            if column in _variables(SimpleFormula([term]), inputs)
+            for place in places
+        ]
+
     def _typed(self, table: pd.DataFrame, argument: str) -> pd.DataFrame:
         """Plain numbers, and categoricals with the learned levels."""
         columns = {}

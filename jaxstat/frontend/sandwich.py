@@ -142,10 +142,18 @@ def check_series(units: Units, subject: str) -> None:
             f"{subject} needs an unbroken series, so rows inside it cannot be missing, have zero "
             "weight, or have a freq_weight."
         )
-    ordered = index.is_monotonic_increasing or index.is_monotonic_decreasing
-    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and not (ordered and index.is_unique):
+    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) or len(index) < 2:
+        return
+    steps = np.diff(index.asi8)
+    if not ((steps > 0).all() or (steps < 0).all()):
         raise ValueError(
             f"{subject} needs rows in time order, but the dates are unsorted or repeated."
+        )
+    steps = np.abs(steps)
+    if steps.max() > 10 * np.median(steps):  # weekends and holidays pass
+        raise ValueError(
+            f"{subject} takes rows as evenly spaced, but the dates have a gap after "
+            f"{index[steps.argmax()]}. To ignore it, drop the index."
         )
 
 

@@ -48,6 +48,8 @@ def read_units(
     ``originals`` are the same as the user gave them, with any pandas indexes.
     """
     extras = {"sample_weight": sample_weight, "freq_weight": freq_weight, "groups": groups}
+    if named := [name for name, value in extras.items() if isinstance(value, str)]:
+        raise TypeError(f"There is no X whose columns can be named: pass {named[0]}'s values.")
     check_aligned({**originals, **extras})
     n = len(next(iter(arguments.values())))
     if n == 0:

@@ -96,9 +96,9 @@ def _adjust(part: Array, plain: Array, inverse: Array, power: float) -> Array:
     """(I − S⁻¹A)^−power · d. The square root needs S symmetric and positive definite."""
     eye = jnp.eye(len(plain), dtype=plain.dtype)
     if power == 1:
-        factors = jax.scipy.linalg.lu_factor(eye - inverse @ part)
-        determinant = jnp.abs(jnp.diag(factors[0]).prod())
-        return jax.scipy.linalg.lu_solve(factors, plain) * (0 * _left_over(determinant) + 1)
+        undo = jnp.linalg.inv(eye - inverse @ part)
+        # The trace is Σ 1/(1 − h) over the leverages h, in any units.
+        return jnp.where(jnp.isnan(_left_over(1 / jnp.abs(jnp.trace(undo)))), jnp.nan, undo @ plain)
     root = jnp.linalg.cholesky(inverse)
     values, vectors = jnp.linalg.eigh(eye - root.T @ part @ root)
     whitened = vectors.T @ (jax.scipy.linalg.solve_triangular(root, eye, lower=True) @ plain)

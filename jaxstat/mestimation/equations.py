@@ -21,10 +21,12 @@ class Sample(NamedTuple):
     args: Any
 
     @classmethod
-    def of(cls, data: Any, weights: Array | None, args: Any, dtype: Any) -> "Sample":
-        """``data`` is a pytree of arrays whose first axis is the rows."""
+    def of(
+        cls, data: Any, weights: Array | None, args: Any, dtype: Any, size: int | None = None
+    ) -> "Sample":
+        """``data`` is a pytree of arrays whose first axis is the rows, ``size`` to a block."""
         like = jnp.zeros(len(jax.tree.leaves(data)[0]), dtype)
-        rows = Blocks.of(shares(weights, like))
+        rows = Blocks.of(shares(weights, like), size=size)
         in_blocks = jax.tree.map(lambda array: cut(array, len(rows.load), "edge"), data)
         return cls(rows._replace(data=(in_blocks,)), args)
 

@@ -79,17 +79,18 @@ def contributions_along(
     _, hessian_times = jax.linearize(lambda t: equations.total_psi(t, sample), theta)
 
     def solve(target: Array) -> tuple[Array, Array]:
-        """A network has nearly flat directions, which hardly move its output. They may end the
-        iteration early by curving down, so it keeps the best point so far."""
+        """A network has nearly flat directions, which hardly move its output. Late in the
+        iteration they may curve down, which is no reason to give up."""
 
         def advance(state: _Conjugate) -> _Conjugate:
             bent, before = hessian_times(state.direction), state.residual @ state.residual
             length = before / (state.direction @ bent)
             x, residual = state.x + length * state.direction, state.residual - length * bent
             after = residual @ residual
-            better = (length > 0) & (after < state.least)
+            go_on = (length > 0) | (state.least < 1e-2 * size)
+            better = go_on & (after < state.least)
             return _Conjugate(
-                jnp.where(length > 0, state.steps_left - 1, 0),
+                jnp.where(go_on, state.steps_left - 1, 0),
                 x,
                 residual,
                 residual + state.direction * after / before,

@@ -107,6 +107,8 @@ class DoublyRobust:
         arms, weights, propensity_score = _arms(coef[0], x, treated)
         fitted = jax.nn.sigmoid(coef[1:] @ x) if self.binary else coef[1:] @ x
         outcome_scores = jnp.outer(arms * (fitted - y), x).ravel()
+        if self.binary:  # a faint ridge keeps a level with no events finite
+            outcome_scores += 1e-9 * coef[1:].ravel()
         means = theta[:2] - fitted - weights * (y - fitted)
         return jnp.concatenate([means, propensity_score, outcome_scores])
 

@@ -112,7 +112,7 @@ def _propose(equations: Equations, sample: Sample, whitening: Array | None, poin
     theta, peak = jnp.split(point, 2)
     sums, eps = equations.sums(theta, sample), epsilon(theta)
     squares = (sample.rows.weights**2).sum()
-    local = _newton(sums, squares) if whitening is None else _gauss_newton(sums, whitening)
+    local = _newton(sums, squares) if whitening is None else _gauss_newton(sums, squares, whitening)
     step, stiffest = -local.inverse @ sums.psi, jnp.maximum(peak, local.stiffness)
 
     # With spare equations the steps shrink only linearly, so the last must be shorter.
@@ -143,13 +143,19 @@ def _newton(sums: Sums, squares: Array) -> _Local:
     return _Local(sums.value, gain, inverse, 1 / scale, noise, values.min() < floor)
 
 
-def _gauss_newton(sums: Sums, whitening: Array) -> _Local:
+def _gauss_newton(sums: Sums, squares: Array, whitening: Array) -> _Local:
     residual, jacobian = whitening @ sums.psi, whitening @ sums.jacobian
     scale = _inverse_root((jacobian**2).sum(0))
     left, values, right = jnp.linalg.svd(jacobian * scale, full_matrices=False)
     flat = values < epsilon(values) ** _SINGULAR * len(values)
     inverse = (right.T * scale[:, None] * jnp.where(flat, 0, 1 / values)) @ left.T @ whitening
-    gain = ((jacobian @ inverse @ sums.psi) ** 2).sum() / 2
+    change = jacobian @ inverse @ sums.psi
+    if len(residual) == len(scale):
+        # An equation that is the same in every row, such as a ratio's, has no natural size. It
+        # follows the others, and would only bend the line search's path.
+        varies = ~jnp.isclose(jnp.diag(sums.meat), squares * sums.psi**2, 1e3 * epsilon(scale), 0)
+        residual, change = residual * varies, change * varies
+    gain = change @ change / 2
     noise = (
         jnp.sqrt(jnp.abs((jacobian * (whitening @ sums.meat @ whitening.T @ jacobian)).sum(0)))
         * scale**2

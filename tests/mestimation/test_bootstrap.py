@@ -166,6 +166,14 @@ def test_cluster_stratified_frequency_and_block_versions_match_their_variances()
     assert "circular blocks" in str(series.bootstrap())
 
 
+@pytest.mark.parametrize("law", LAWS)
+def test_strata_of_two_have_the_design_variance(law):
+    result = js.Mean().fit(SKEWED).bootstrap(4000, weights=law, strata=np.arange(60) // 2)
+    assert result.stderr.item() == pytest.approx(
+        np.linalg.norm(SKEWED[::2] - SKEWED[1::2]) / 60, rel=0.04
+    )
+
+
 def test_draws_with_no_solution_are_counted():
     dummy = np.isin(np.arange(753), [0, 1, 600, 601])  # two work, and two do not
     fit = js.GLM("binomial").fit(np.c_[X[:, :3], dummy], WORKS)

@@ -87,6 +87,10 @@ def test_quantiles_and_their_order_statistic_intervals():
         assert_allclose(
             np.searchsorted(np.sort(INCOME), ends), np.searchsorted(np.sort(INCOME), exact), atol=3
         )
+    lower = fit.conf_int()["lower"]
+    assert (fit.test(value=lower - 1e-9)["p_value"] < 0.05).all()
+    assert (fit.test(value=lower)["p_value"] >= 0.05).all()
+    assert js.Quantile().fit([2] * 78 + [3] * 60 + [4] * 22).test(value=2)["p_value"].item() > 0.5
     assert js.Quantile(0.99).fit(INCOME[:30]).conf_int()["upper"].item() == np.inf
     assert js.Quantile().fit(np.full(20, 3)).conf_int().to_numpy().tolist() == [[3, 3]]
     assert_allclose(fit.bootstrap().stderr, fit.stderr_, rtol=0.3)
@@ -120,6 +124,8 @@ def test_kendalls_tau():
     assert tied.stderr_[0] == pytest.approx(np.std(left_out) * 752**0.5, rel=0.01)
     signs = np.sign(a[:, None] - a) * np.sign(b[:, None] - b)
     assert js.KendallTau().fit(X[:, :2]).params_[0] == pytest.approx(signs.sum() / 753 / 752)
+    graded = MROZ["educ"].astype("category").cat.as_ordered().cat.rename_categories(str)
+    assert js.KendallTau("b").fit(graded, b).params_ == tied.params_
     weights = np.random.default_rng(0).exponential(size=753)
     by_pairs = js.UStatistic(lambda p, q: jnp.sign(p - q).prod()).fit(
         X[:, :2], sample_weight=weights
@@ -161,6 +167,24 @@ def test_efficient_gmm_against_statsmodels():
     assert_allclose([ours.params_, ours.stderr_], [theirs.params, theirs.bse], rtol=1e-5)
     assert ours.j_test_.statistic == pytest.approx(theirs.jval, rel=1e-5)
     assert_allclose(ours.bootstrap().stderr, ours.stderr_, rtol=0.1)
+
+
+def test_only_the_named_column_is_endogenous():
+    frame = WORKING[["educ", "exper", "huseduc"]].assign(
+        city=np.where(WORKING["city"], "yes", "no")
+    )
+    data = {"y": WORKING["lwage"], "instruments": WORKING[["motheduc", "fatheduc"]]}
+    fit = js.InstrumentalVariables().fit(
+        frame.rename(columns={"huseduc": "his educ"}), endogenous="educ", **data
+    )
+    assert fit.first_stage_f_.index.tolist() == ["educ"]
+    with pytest.raises(ValueError, match="endogenous names 0"):
+        fit.fit(frame, endogenous=0, **data)
+
+
+def test_a_collapsed_huber_scale_is_reported():
+    with pytest.warns(js.DataWarning, match="scale is 0"):
+        js.HuberRegression().fit(X, INCOME * (np.arange(753) % 5 == 0))
 
 
 def test_weak_and_missing_instruments():
@@ -212,6 +236,15 @@ def test_inverse_weighting_against_delicatessen():
     )
 
 
+def test_a_level_with_no_events_is_no_error_in_the_outcome_model():
+    rows, y = np.c_[X[:, :3], X[:, 3] > 1], np.where(WORKS * (X[:, 3] < 2), "yes", "no")
+    robust, weighted = (
+        js.ATE(method).fit(rows, y, treatment=CITY) for method in ("doubly_robust", "ipw")
+    )
+    assert robust.converged_
+    assert_allclose(robust.conf_int(), weighted.conf_int(), atol=0.01)
+
+
 def test_overlap():
     with pytest.raises(ValueError, match=r"propensity: x2.*separation"):
         js.ATE("ipw").fit(X, INCOME, treatment=X[:, 2] > 40)
@@ -233,5 +266,6 @@ INTERPOLATES = {"check_sample_weight_equivalence_on_dense_data": "has more colum
     ],
     expected_failed_checks=lambda estimator: {} if isinstance(estimator, js.GLM) else INTERPOLATES,
 )
+@pytest.mark.filterwarnings("ignore::jaxstat.DataWarning", "ignore::jaxstat.ConvergenceWarning")
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -23,7 +23,7 @@ def logistic(params, x, y):
     return jnp.logaddexp(0, eta) - y * eta
 
 
-INIT = {"intercept": 0, "slopes": np.zeros(4)}
+INIT = {"intercept": 0, "slopes": np.zeros(4, int)}
 
 
 def test_a_pytree_of_parameters_against_delicatessen():
@@ -55,6 +55,24 @@ def test_stacked_equations_against_delicatessen():
     assert_allclose(ours.cov_, theirs.variance, rtol=1e-6)
     with pytest.raises(ValueError, match="HC2 needs a loss"):
         ZEstimator(ratio_of_means, [1, 1, 1], cov_type="HC2").fit(HOURS, X[:, 1])
+
+
+def test_a_stacked_ratio_from_a_distant_start():
+    fit = ZEstimator(lambda t, a, b: (a - t[0], b - t[1], t[0] / t[1] - t[2]), [1, 1, 1])
+    assert fit.fit(3e6 + HOURS, 2e3 + X[:, 1]).params_[2] == pytest.approx(
+        (3e6 + HOURS.mean()) / (2e3 + X[:, 1].mean())
+    )
+
+
+@pytest.mark.filterwarnings("ignore::jaxstat.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("rows", "y"),
+    [(X * [1, 1, 1, 1e7] + [2020, 0, 0, 0], WORKS), (X, X[:, 0] > 12)],
+    ids=["units", "separation"],
+)
+def test_an_optimiser_that_stops_short_gives_no_interval(rows, y):
+    with pytest.raises(ValueError, match=r"stopped short|flat or concave|NaN"):
+        MEstimator(logistic, INIT, solver="lbfgs", max_iter=500).fit(rows, y).conf_int()
 
 
 def test_the_jackknife_of_unsymmetric_linear_equations_is_exact():

@@ -107,6 +107,17 @@ def test_the_cluster_jackknife_is_the_default_and_leaves_clusters_out():
     assert_allclose(GLM(cov_type="CR3").fit(X, HOURS, groups=CLUSTERS).cov_, fit.cov_ * 12 / 11)
 
 
+def test_the_jackknife_with_few_clusters_and_many_columns():
+    rng = np.random.default_rng(0)
+    rows, y, groups = rng.normal(size=(600, 70)), rng.normal(size=600), np.arange(600) % 3
+    fit = GLM(fit_intercept=False).fit(rows, y, groups=groups)
+    moves = (
+        np.array([linalg.lstsq(rows[groups != g], y[groups != g])[0] for g in range(3)])
+        - fit.params_
+    )
+    assert_allclose(fit.cov_, moves.T @ moves * 2 / 3, atol=1e-12)
+
+
 def test_bell_mccaffrey():
     bread, residuals = linalg.inv(DESIGN.T @ DESIGN), sm.OLS(HOURS, DESIGN).fit().resid
     d = []
@@ -198,6 +209,8 @@ def test_wald_tests_and_the_delta_method():
         (-np.inf, b[1] / b[2] + 1.644854 * ratio["stderr"])
     )
 
+    assert ours.conf_int(of=lambda params: 2 * params).index.tolist() == ours.param_names_
+
     clustered = GLM(cov_type="CR1").fit(X, HOURS, groups=CLUSTERS)
     expected = (
         sm.OLS(HOURS, DESIGN)
@@ -281,6 +294,11 @@ def test_exact_and_constant_data_give_zero_width():
         ({}, {"freq_weight": OFFSET}, "whole numbers"),
         ({}, {"y": np.array(["a", "b", "c"])[CLUSTERS % 3]}, "y must hold numbers"),
         ({}, {"X": MROZ[COLUMNS], "groups": MROZ["age"][::-1]}, "indexes of X and groups"),
+        (
+            {"cov_type": "HAC"},
+            {"y": pd.Series(HOURS, pd.to_datetime(np.r_[:700, 800:853], unit="D"))},
+            "gap after 1971-12-01",
+        ),
         ({"cov_type": "CR1"}, {}, "Without groups, cov_type must be"),
         ({"cov_type": "HC3"}, {"groups": CLUSTERS}, "With groups, cov_type must be"),
         (

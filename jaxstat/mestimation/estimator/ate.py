@@ -9,9 +9,10 @@ from jaxstat.frontend import checks
 from jaxstat.frontend.labels import encode_classes, readable
 from jaxstat.frontend.options import check_choice
 from jaxstat.frontend.runtime import Runtime
+from jaxstat.frontend.tables import holds_numbers
 from jaxstat.mestimation import models
 from jaxstat.mestimation.equations import Equations
-from jaxstat.mestimation.estimator.regression import Regression
+from jaxstat.mestimation.estimator.regression import Regression, Regressors
 from jaxstat.mestimation.estimator.setup import Setup
 
 _EXTREME = 0.01  # a propensity this near 0 or 1 gives a row the weight of a hundred
@@ -80,7 +81,7 @@ class ATE(Regression):
         check_choice("method", self.method, ("doubly_robust", "ipw"))
         read = self._read(*data, **named)
         labels, treated = encode_classes(read.others["treatment"], "treatment")
-        arms, y = readable(labels), read.numbers()
+        arms, y = readable(labels), _outcome(read)
         if len(arms) != 2:
             raise ValueError(f"treatment must have two labels, but has {len(arms)}: {arms[:10]}.")
         for code, arm in enumerate(arms):
@@ -131,3 +132,10 @@ class ATE(Regression):
     def _describe_solution(self, theta: np.ndarray) -> None:
         self._record_inputs(self._encoding)
         self.means_ = theta[:2].copy()
+
+
+def _outcome(read: Regressors) -> np.ndarray:
+    """Numbers as they are, and two labels as 0 and 1."""
+    if holds_numbers(read.y) or read.y.nunique() != 2:
+        return read.numbers()
+    return encode_classes(read.y)[1].astype(float)

@@ -89,7 +89,7 @@ class Sandwich(Resampling):
     ) -> None:
         theta, units = np.asarray(fitted.theta), setup.units
         unfinished = self._check_solution(runtime, setup, theta, fitted.status)
-        if fitted.roughness is not None:
+        if fitted.roughness is not None and (setup.equations.is_loss or not unfinished):
             verdict.check_smooth(fitted.roughness, setup)
         cov, n_fitted = None, setup.n_fitted or len(theta)
         if fitted.squares is not None:
@@ -109,8 +109,10 @@ class Sandwich(Resampling):
         self.devices_ = runtime.device_names
         self.__dict__.update(setup.extras)
         self._describe_solution(theta)
-        for note in self._notes:
-            warn(note, *[ConvergenceWarning] * (note in unfinished))
+        for note in unfinished:
+            warn(note, ConvergenceWarning)
+        for note in setup.notes:
+            warn(note)
 
     def _check_solution(
         self, runtime: Runtime, setup: Setup, theta: np.ndarray, status: int

@@ -25,7 +25,7 @@ from jaxstat.mestimation.estimator.inference import Target
 from jaxstat.mestimation.estimator.parameters import Parameters
 from jaxstat.mestimation.estimator.setup import Setup, pad
 
-_DENSE_LIMIT = 200  # the most parameters for which solver="auto" forms the Hessian
+_DENSE_LIMIT = 200  # the most penalised parameters for which solver="auto" forms the Hessian
 _NEWTON_LIMIT = 3000
 
 
@@ -137,7 +137,7 @@ class MEstimator(_Custom):
         penalty: λ adds λ‖θ‖²/2 to the mean loss; or a function of the parameters. Intervals are
             then for the minimiser of the expected loss plus this penalty.
         solver: "newton", "lbfgs", or an Optax optimiser. The last two never form the Hessian.
-            "auto" is Newton up to 200 parameters.
+            "auto" is Newton up to 3,000 parameters, or with a penalty 200.
         cov_type: by default "HC0", or with groups "jackknife" ("CR1" if there is no Hessian).
         max_iter: by default 200 Newton steps, or 10,000 of another solver.
         missing, device, batch_size, progress: see docs/inputs.md.
@@ -198,7 +198,9 @@ class MEstimator(_Custom):
         return Plan(runtime, program, args, partial(self._finish, runtime, setup, variance))
 
     def _is_matrix_free(self, setup: Setup) -> bool:
-        return len(setup.init) > _DENSE_LIMIT if self.solver == "auto" else self.solver != "newton"
+        if self.solver == "auto":
+            return len(setup.init) > (_DENSE_LIMIT if self.penalty else _NEWTON_LIMIT)
+        return self.solver != "newton"
 
     def _check_solution(
         self, runtime: Runtime, setup: Setup, theta: np.ndarray, status: int

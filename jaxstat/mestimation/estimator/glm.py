@@ -112,10 +112,10 @@ class GLM(Regression):
             return _INVERSES[self._link](np.column_stack([-eta, eta]))
         return special.softmax(np.pad(eta, [(0, 0), (1, 0)]), axis=1)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Accuracy for classes, and otherwise R², as in scikit-learn."""
         return (accuracy_score if _classifies(self) else r2_score)(
-            y, self.predict(X), sample_weight=sample_weight
+            y, self.predict(X, offset=offset), sample_weight=sample_weight
         )
 
     def __sklearn_tags__(self) -> Tags:

@@ -131,6 +131,9 @@ class Inference(Estimator):
             raise ValueError("of, or its derivative, is NaN or infinite at the estimate.")
         if not slopes.any():
             raise ValueError("of has no slope at the estimate, so the delta method cannot work.")
+        unnamed = names == [f"value[{place}]" for place in range(len(self.params_))]
+        if unnamed and not (slopes - np.diag(np.diag(slopes))).any():
+            names = self.param_names_  # each value is a function of its own parameter
         return Target(pd.Series(value, names), self._setup.slopes(slopes), traced)
 
     def _normal(self, of: Callable | None = None, contrast: Any = None) -> Normal:

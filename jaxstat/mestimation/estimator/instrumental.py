@@ -1,6 +1,5 @@
 """Linear instrumental variables."""
 
-import re
 from typing import Any, Self
 
 import numpy as np
@@ -64,7 +63,7 @@ class InstrumentalVariables(RegressorMixin, Regression):
         """The other arguments are those of ``GLM.fit``.
 
         Args:
-            endogenous: the names, or places in X, of the columns that need instruments.
+            endogenous: the names of the columns that need instruments, or their places in an array.
             instruments: the outside instruments, as a table or as names of columns of X. The
                 model's other columns are their own instruments.
         """
@@ -137,16 +136,12 @@ class InstrumentalVariables(RegressorMixin, Regression):
 
 def _endogenous_columns(endogenous: Any, read: Regressors) -> np.ndarray:
     """The columns of the design matrix that are built from an endogenous column of X."""
-    inputs, chosen = read.encoding.inputs, np.zeros(len(read.columns), bool)
-    plain = read.encoding.names == list(map(str, inputs))
+    encoding, chosen = read.encoding, np.zeros(len(read.columns), bool)
     for one in np.atleast_1d(np.asarray(endogenous, object)):
-        name = re.escape(str(inputs[one] if isinstance(one, int) and one < len(inputs) else one))
-        pattern = f"^{name}$" if plain else rf"(?<![\w.]){name}(?![\w.])"
-        if not any(found := [bool(re.search(pattern, column)) for column in read.columns]):
-            raise ValueError(
-                f"endogenous names {one!r}, but the model's columns are {read.columns}."
-            )
-        chosen |= found
+        places = encoding.made_from(one if encoding.by_name or isinstance(one, str) else f"x{one}")
+        if not places:
+            raise ValueError(f"endogenous names {one!r}, but the model reads {encoding.inputs}.")
+        chosen[np.add(places, encoding.intercept)] = True
     if not chosen.any():
         raise ValueError("endogenous must name at least one column.")
     return chosen

@@ -73,6 +73,12 @@ def contributions(
                 "The loss is flat or concave in some direction at the fit, so it has no influence "
                 "values. Set a larger penalty, use smooth activations, or fix more with trainable."
             )
+        # The contributions sum to the step that Newton's method would still take.
+        if (np.abs(d.sum(0)) > 0.1 * np.linalg.norm(d, axis=0)).any():
+            raise ValueError(
+                "The optimiser stopped short of the minimum, or under separation there is none. "
+                'Standardise the columns, set a penalty, or use solver="newton".'
+            )
         parts.append(d[: setup.units.n_rows])
     return np.hstack(parts)[:, : len(slopes)]
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+import pandas as pd
 
 from jaxstat.engine.resampling import Scheme
 from jaxstat.frontend.free_data import number_arguments, read_data
@@ -134,6 +135,7 @@ class KendallTau(_Pairs):
     def _set_up(
         self, runtime: Runtime, x: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Setup:  # type: ignore[override]
+        x, y = _by_rank(x), _by_rank(y)
         check_choice("variant", self.variant, ("a", "b"))
         arrays, units = read_data(
             {"x": x} if y is None else {"x": x, "y": y}, sample_weight, None, groups, self.missing
@@ -147,3 +149,12 @@ class KendallTau(_Pairs):
         return self._pair_setup(
             runtime, statistic, (kendall.rank(*pad_rows(columns).T),), ["tau"], units
         )
+
+
+def _by_rank(values: Any) -> Any:
+    """Ordered categoricals as their codes."""
+    if isinstance(values, pd.DataFrame):
+        return values.apply(_by_rank)
+    if isinstance(values, pd.Series) and getattr(values.dtype, "ordered", False):
+        return values.cat.codes.where(values.notna())
+    return values

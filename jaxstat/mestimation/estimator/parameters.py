@@ -11,12 +11,10 @@ from jaxstat.frontend.tracing import is_floating_array, path_name, path_names
 
 
 class Parameters:
-    """Floating arrays are parameters, and so are plain numbers outside Equinox modules."""
+    """Every number is a parameter, except that in Equinox modules only floating arrays are."""
 
     def __init__(self, init: Any, trainable: Any) -> None:
-        if (isinstance(init, list) and all(np.isscalar(x) for x in init)) or (
-            isinstance(init, np.ndarray | jax.Array) and not is_floating_array(init)
-        ):
+        if isinstance(init, list) and all(np.isscalar(x) for x in init):
             init = np.array(init, float)
         self.init = jax.tree.map(_as_array, init, is_leaf=lambda x: isinstance(x, eqx.Module))
         self.leaves = jax.tree.leaves(self.init)
@@ -118,6 +116,10 @@ class Parameters:
 
 
 def _as_array(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray | np.generic | jax.Array) and jnp.issubdtype(
+        leaf.dtype, jnp.integer
+    ):
+        return np.array(leaf, float)
     return (
         np.float64(leaf) if isinstance(leaf, int | float) and not isinstance(leaf, bool) else leaf
     )

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxstat.engine.resampling import Scheme
+from jaxstat.engine.rows import block_rows
 from jaxstat.engine.solve import Solution
 from jaxstat.frontend.draws import key_of
 from jaxstat.mestimation import contributions, refits
-from jaxstat.mestimation.equations import Equations, Sample, Sums
+from jaxstat.mestimation.equations import Equations, Sample, SingleIndex, Sums
 from jaxstat.mestimation.solver import find_root
 
 
@@ -22,8 +23,8 @@ class Problem(NamedTuple):
     weights: Any
     args: Any
 
-    def sample(self) -> Sample:
-        return Sample.of(*self, jnp.float64)
+    def sample(self, size: int | None = None) -> Sample:
+        return Sample.of(*self, jnp.float64, size)
 
 
 class Fitted(NamedTuple):
@@ -53,24 +54,21 @@ def fit(
     theta, status = start if solved else find_root(equations, sample, start.params, None, max_steps)
     sums = equations.sums(theta, sample)
     inverse = contributions.invert(sums.jacobian)
-    d = None
+    roughness = _roughness(equations, sample, theta, inverse, sums) if probe else None
+    if independent and not power:
+        return Fitted(theta, status, None, inverse @ sums.meat @ inverse.T, roughness)
+
+    if power and (clusters is not None or not isinstance(equations.function, SingleIndex)):
+        # Each row of a block now has a p × p matrix.
+        sample = problem.sample(max(1, block_rows() * 1024 // max(1024, len(theta) ** 2)))
+    args = equations, sample, theta, inverse, power
     if power and clusters is not None:
-        d = contributions.cluster_contributions(
-            equations, sample, theta, inverse, power, clusters, n_clusters
-        )
-    elif power or not independent:
-        d = contributions.row_contributions(equations, sample, theta, inverse, power, copies)
-    if independent:
-        d, squares = None, inverse @ sums.meat @ inverse.T if d is None else d.T @ d
+        d = contributions.cluster_contributions(*args, clusters, n_clusters)
     else:
-        squares = None
-    return Fitted(
-        theta,
-        status,
-        d,
-        squares,
-        _roughness(equations, sample, theta, inverse, sums) if probe else None,
-    )
+        d = contributions.row_contributions(*args, copies)
+    if independent:
+        return Fitted(theta, status, None, d.T @ d, roughness)
+    return Fitted(theta, status, d, None, roughness)
 
 
 def _roughness(

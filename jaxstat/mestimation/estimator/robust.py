@@ -79,6 +79,16 @@ class HuberRegression(_Robust):
         setup.extras["_unit"] = unit
         return setup
 
+    def _check_solution(
+        self, runtime: Runtime, setup: Setup, theta: np.ndarray, status: int
+    ) -> list[str]:
+        if theta[-1] < -10:
+            setup.notes.append(
+                "Most rows lie exactly on the fit, as when y is mostly zeros, so the scale is 0 "
+                "and the tests mean nothing. Use a GLM, or QuantileRegression at another quantile."
+            )
+        return super()._check_solution(runtime, setup, theta, status)
+
     def _describe_solution(self, theta: np.ndarray) -> None:
         super()._describe_solution(theta)
         self.scale_ = float(self._unit * np.exp(theta[-1]))

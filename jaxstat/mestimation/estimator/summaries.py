@@ -6,14 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr
 
 from jaxstat.frontend.free_data import read_data
 from jaxstat.frontend.options import check_level
 from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.runtime import Runtime
-from jaxstat.frontend.tables import as_numbers, as_table, column_names, is_table
+from jaxstat.frontend.tables import as_null, as_numbers, as_table, column_names, is_table
 from jaxstat.frontend.units import Units
-from jaxstat.frontend.wald import Normal, as_interval
+from jaxstat.frontend.wald import Normal, as_interval, by_alternative
 from jaxstat.mestimation import models, quantiles
 from jaxstat.mestimation.equations import Equations
 from jaxstat.mestimation.estimator.base import Sandwich
@@ -95,8 +96,8 @@ class Variance(OneSample):
 class Quantile(OneSample):
     """The least value at which y's weighted distribution reaches each ``quantile``.
 
-    Its intervals invert those of the distribution function, so they need no density and hold with
-    ties. An end is infinite if the sample is too small for the level. Standard errors, tests and
+    Intervals and tests invert those of the distribution function, and so need no density and allow
+    ties. An end is infinite if the sample is too small for the level. Standard errors and
     functions of the quantiles use a kernel density. ``cov_type`` is by default "HC0" or "CR1".
     """
 
@@ -189,3 +190,14 @@ class _Inverted(Normal):
             self.distribution.quantile(self.distribution.tau + side * reach) for side in (-1, 1)
         )
         return as_interval(lower, upper, self.estimate.index, alternative)
+
+    def p_values(self, value: Any, alternative: str) -> np.ndarray:
+        """A value is a quantile if τ lies between the shares below it and at or below it."""
+        law = self.distribution
+        null, reached = as_null(value, len(law.tau)), np.r_[0, law.reached]
+        below = reached[law.values.searchsorted(null, "left")]
+        up_to = reached[law.values.searchsorted(null, "right")]
+        greater, less = (
+            stdtr(self.df, gap / self.level_stderr) for gap in (up_to - law.tau, law.tau - below)
+        )
+        return by_alternative(greater, less, alternative)

@@ -10,7 +10,7 @@ from jaxstat.mestimation.estimator.setup import Setup
 
 _NOT_SMOOTH = (
     "A sandwich variance cannot work. For quantiles, use Quantile or QuantileRegression; otherwise "
-    "smooth the function, as Huber's loss does."
+    "smooth the function, as Huber's loss does with a threshold near the residuals' scale."
 )
 
 
