@@ -1,6 +1,7 @@
 """python -m benchmarks [name ...] [--device gpu]"""
 
 import argparse
+import warnings
 
 from benchmarks import cgdro_coverage, cgdro_speed, harness, mestimation_coverage, mestimation_speed
 
@@ -24,6 +25,7 @@ def main():
         names = [name for name in known if name.startswith(tuple(prefixes) or "")]
         return names or parser.error(f"no name starts with {prefixes}")
 
+    warnings.simplefilter("ignore")
     print(harness.describe_machine(args.device), flush=True)
     if args.names[:1] == ["coverage"]:
         for name in chosen(STUDIES, args.names[1:]):

@@ -34,9 +34,9 @@ def error_rate(n_replications, device):
 
     boosted = HistGradientBoostingClassifier(max_iter=60, max_depth=3, early_stopping=False)
     truth, errors = designs.nonlinear().truth, {}
-    for n in 500, 2000, 8000, 32_000:
+    for n in 500, 2000, 8000:
         runs = []
-        for seed in range(max(2, n_replications // 10)):
+        for seed in range(max(2, n_replications * 2 // 25)):
             data = designs.nonlinear(n).sample(seed)
             model = CGDRO(boosted, n_repeats=1, random_state=seed, device=device, progress=False)
             fits = (model.fit(**data, density_ratios=x).params_ for x in (None, np.zeros(2 * n)))

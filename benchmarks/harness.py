@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -43,7 +42,6 @@ def timed(function, *args, **options):
 
 def measure(case, device):
     """Run a case, with each round on fresh data, and report on it."""
-    warnings.simplefilter("ignore")
     first_call, peak_gb = _first_call(case, device)
     case.ours(case.data(0), device)
     ours, theirs, missing, worst = [], {name: [] for name in case.peers}, {}, 0.0
