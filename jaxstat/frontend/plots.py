@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxstat.frontend.forecasts import summarise_paths
+
 
 def plot_intervals(table: pd.DataFrame, label: str, ax: Any = None, reference: float = 0) -> Any:
     """A row for each estimate and its interval. An unbounded end runs off the axis as an arrow."""
@@ -35,11 +37,35 @@ def plot_draws(draws: pd.DataFrame, estimates: np.ndarray, label: str, ax: Any =
     return ax
 
 
-def _rows_axes(ax: Any, names: Sequence[str], label: str) -> Any:
-    if ax is None:
-        import matplotlib.pyplot as plt
+def plot_fan(history: pd.Series, paths: np.ndarray, future: pd.Index, ax: Any = None) -> Any:
+    """A series, followed by the mean and the central bands of its (paths, steps) forecasts."""
+    ax = new_axes(height=3) if ax is None else ax
+    past, ahead = time_axis(history.index), time_axis(future)
+    ax.plot(past, history.to_numpy(), color="0.2", linewidth=1, label="observed")
+    for level, opacity in (95, 0.15), (80, 0.25), (50, 0.4):
+        band = summarise_paths(paths, future, 1 - level / 100)
+        style = {"color": "C0", "alpha": opacity, "linewidth": 0, "label": f"{level}%"}
+        ax.fill_between(ahead, band["lower"], band["upper"], **style)
+    ax.plot(ahead, paths.mean(0), color="C0", label="forecast")
+    ax.set_ylabel(str(history.name), parse_math=False)
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)
+    return ax
 
-        _, ax = plt.subplots(figsize=(7, 1.2 + 0.3 * len(names)), layout="constrained")
+
+def time_axis(index: pd.Index) -> pd.Index:
+    """Labels that Matplotlib can place."""
+    return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+
+
+def new_axes(rows: int = 1, columns: int = 1, *, height: float, **options: Any) -> Any:
+    """The axes of a new figure, ``height`` inches tall."""
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(rows, columns, figsize=(7, height), layout="constrained", **options)[1]
+
+
+def _rows_axes(ax: Any, names: Sequence[str], label: str) -> Any:
+    ax = new_axes(height=1.2 + 0.3 * len(names)) if ax is None else ax
     ax.set_yticks(range(len(names)), names, parse_math=False)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.set_xlabel(label, parse_math=False)
