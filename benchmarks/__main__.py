@@ -2,11 +2,15 @@
 
 import argparse
 import warnings
+from importlib import import_module
 
-from benchmarks import cgdro_coverage, cgdro_speed, harness, mestimation_coverage, mestimation_speed
+from benchmarks import harness
 
-CASES = {case.name: case for case in cgdro_speed.CASES + mestimation_speed.CASES}
-STUDIES = cgdro_coverage.STUDIES | mestimation_coverage.STUDIES
+FAMILIES = "cgdro", "mestimation", "semisupervised", "garma", "kernel"
+CASES, STUDIES = {}, {}
+for family in FAMILIES:
+    CASES |= {case.name: case for case in import_module(f"benchmarks.{family}_speed").CASES}
+    STUDIES |= import_module(f"benchmarks.{family}_coverage").STUDIES
 
 
 def main():

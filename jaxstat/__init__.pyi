@@ -1,12 +1,19 @@
 from . import dro as dro
 from . import engine as engine
+from . import garma as garma
+from . import kernel as kernel
 from . import mestimation as mestimation
+from . import semisupervised as semisupervised
 from .dro.estimator.cgdro import CGDRO as CGDRO
 from .frontend.coverage import coverage as coverage
 from .frontend.sandwich import HAC as HAC
 from .frontend.statistic import bootstrap as bootstrap
 from .frontend.warnings import ConvergenceWarning as ConvergenceWarning
 from .frontend.warnings import DataWarning as DataWarning
+from .garma.estimator.garma import GARMA as GARMA
+from .garma.estimator.garma import MARMA as MARMA
+from .kernel.estimator.ridge import KernelRidge as KernelRidge
+from .kernel.estimator.var import KernelVAR as KernelVAR
 from .mestimation.estimator.ate import ATE as ATE
 from .mestimation.estimator.custom import MEstimator as MEstimator
 from .mestimation.estimator.custom import ZEstimator as ZEstimator
@@ -19,3 +26,5 @@ from .mestimation.estimator.robust import QuantileRegression as QuantileRegressi
 from .mestimation.estimator.summaries import Mean as Mean
 from .mestimation.estimator.summaries import Quantile as Quantile
 from .mestimation.estimator.summaries import Variance as Variance
+from .semisupervised.estimator.laws import CovariateLaw as CovariateLaw
+from .semisupervised.estimator.semisupervised import SemiSupervised as SemiSupervised

@@ -36,19 +36,21 @@ def check_rank(gram: np.ndarray, names: Sequence[str], argument: str, remedy: st
         )
 
 
-def check_same_scale(X: Matrix, other: Matrix, names: Sequence[str], argument: str) -> None:
+def check_same_scale(
+    X: Matrix, other: Matrix, names: Sequence[str], argument: str, first: str = "X"
+) -> None:
     """Refuse rows that seem to be in other units than X. A mere shift passes."""
     ours, theirs = (
         np.sort(np.asarray(rows[:: max(1, len(rows) // _SAMPLE)]).T) for rows in (X, other)
     )
     details = [
-        f"{name!r} spans {a[0]:.5g} to {a[-1]:.5g} in X, but {b[0]:.5g} to {b[-1]:.5g}"
+        f"{name!r} spans {a[0]:.5g} to {a[-1]:.5g} in {first}, but {b[0]:.5g} to {b[-1]:.5g}"
         for name, a, b in zip(names, ours, theirs, strict=True)
         if len(a) >= 30 and a[0] < a[-1] and _differ_grossly(a, b)  # few rows say too little
     ]
     if details:
         raise ValueError(
-            f"{argument} is on a different scale from X: {'; '.join(details)}. Was a scaler, or a "
+            f"{argument} is on a different scale from {first}: {'; '.join(details)}. Was a scaler, or a "
             "change of units, applied to only one of them? In a Pipeline, set "
             f"transform_input=['{argument}']."
         )

@@ -150,7 +150,7 @@ def _fit_all(
         fits[number] = fit
         args, named = (data, {}) if isinstance(data, tuple) else ((), data)
         with _noted(errors, number):
-            if isinstance(fit, Estimator):
+            if isinstance(fit, Estimator) and type(fit)._plan is not Estimator._plan:
                 plans[number] = fit._plan(*args, **named)
             else:
                 fit.fit(*args, **named)

@@ -47,15 +47,20 @@ class Encoding(Protocol):
 
 
 class ColumnEncoding:
-    """Numbers as they are; text and categoricals as indicators of each level but the first."""
+    """Numbers as they are; text and categoricals as indicators of each level but the first.
 
-    def __init__(self, table: Table, intercept: bool, estimator: str) -> None:
+    ``every_level`` keeps the first too, so that distances do not depend on the levels' order.
+    """
+
+    def __init__(
+        self, table: Table, intercept: bool, estimator: str, every_level: bool = False
+    ) -> None:
         if table.shape[1] == 0:
             raise ValueError(
                 f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. For "
                 "an intercept alone, use the formula 'y ~ 1'."
             )
-        self.intercept, self.estimator = intercept, estimator
+        self.intercept, self.estimator, self.every_level = intercept, estimator, every_level
         self.by_name = has_names(table)
         self.inputs = list(table.columns) if self.by_name else column_names(table)
         self.names: list[str] = []
@@ -82,7 +87,7 @@ class ColumnEncoding:
                 self.origins.append(name)
                 continue
             levels = find_levels([pd.DataFrame(table).iloc[:, place] for table in tables], name)
-            self.skips[place] = int(self.intercept or bool(self.levels))
+            self.skips[place] = int((self.intercept or bool(self.levels)) and not self.every_level)
             self.levels[place] = levels
             self.names += [f"{name}[{level}]" for level in readable(levels)[self.skips[place] :]]
             self.origins += [name] * (len(levels) - self.skips[place])

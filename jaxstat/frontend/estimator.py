@@ -25,7 +25,10 @@ class Plan(NamedTuple):
 
 
 class Estimator(BaseEstimator):
-    """A subclass stores ``device``, ``batch_size`` and ``progress``, and implements ``_plan``."""
+    """A subclass stores ``device``, ``batch_size`` and ``progress``.
+
+    If its fit is one call into JAX, it implements ``_plan``.
+    """
 
     device: Any
     batch_size: int | None

@@ -1,4 +1,4 @@
-"""Fitting a user's scikit-learn-compatible classifier on one fold."""
+"""Fitting a user's scikit-learn-compatible model on one fold."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,30 @@ def check_classifier(model: Any, argument: str) -> None:
         raise TypeError(
             f"{argument} must be a classifier instance with fit and predict_proba, not {model!r}."
         )
+
+
+def check_regressor(model: Any, argument: str) -> None:
+    usable = hasattr(model, "fit") and hasattr(model, "predict")
+    if isinstance(model, type) or not usable or hasattr(model, "predict_proba"):
+        raise TypeError(
+            f"{argument} must be a regressor instance with fit and predict, not {model!r}."
+        )
+
+
+def fit_regressor(
+    model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, seed: int
+) -> Callable[[Any], np.ndarray]:
+    """Fit a fresh copy, and return its predictor."""
+    fresh = clone(model, safe=False)
+    _fit_seeded(fresh, X, y, weights, seed)
+
+    def predict(rows: Any) -> np.ndarray:
+        values = np.asarray(fresh.predict(rows), float).ravel()
+        if not np.isfinite(values).all():
+            raise ValueError(f"{model!r} made predictions that are NaN or infinite.")
+        return values
+
+    return predict
 
 
 def fit_classifier(
@@ -29,15 +53,9 @@ def fit_classifier(
     if frozen:
         columns = _places(fresh.classes_, classes)
     else:
-        if hasattr(fresh, "get_params"):
-            options = fresh.get_params().items()
-            fresh.set_params(
-                **{k: seed for k, v in options if k.endswith("random_state") and v is None}
-            )
         # Some learners insist on labels 0, 1, ... without gaps.
         codes, columns = np.searchsorted(present, y), present
-        last_step = f"{fresh.steps[-1][0]}__" if hasattr(fresh, "steps") else ""
-        fresh.fit(X, codes, **({} if weights is None else {f"{last_step}sample_weight": weights}))
+        _fit_seeded(fresh, X, codes, weights, seed)
 
     def predict(rows: Any) -> np.ndarray:
         probabilities = np.zeros((len(rows), len(classes)))
@@ -48,6 +66,16 @@ def fit_classifier(
         return probabilities
 
     return predict
+
+
+def _fit_seeded(model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, seed: int) -> None:
+    if hasattr(model, "get_params"):
+        options = model.get_params().items()
+        model.set_params(
+            **{k: seed for k, v in options if k.endswith("random_state") and v is None}
+        )
+    last_step = f"{model.steps[-1][0]}__" if hasattr(model, "steps") else ""
+    model.fit(X, y, **({} if weights is None else {f"{last_step}sample_weight": weights}))
 
 
 def _places(known: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -17,18 +17,18 @@ def capacity(n_rows: int) -> int:
     return -(-n_rows // step) * step
 
 
-def pad_rows(array: Any) -> Any:
+def pad_rows(array: Any, size: int | None = None) -> Any:
     """Repeat the last row, so that any function of a row stays finite on the padding."""
     xp = array.__array_namespace__()
-    padding = xp.broadcast_to(array[-1], (capacity(len(array)) - len(array), *array.shape[1:]))
+    short = (size or capacity(len(array))) - len(array)
+    padding = xp.broadcast_to(array[-1], (short, *array.shape[1:]))
     return xp.concat([array, padding])
 
 
-def pad_weights(weights: np.ndarray) -> np.ndarray:
+def pad_weights(weights: np.ndarray, size: int | None = None) -> np.ndarray:
     """Give the padding no weight."""
-    return np.pad(
-        weights, [(0, capacity(len(weights)) - len(weights))] + [(0, 0)] * (weights.ndim - 1)
-    )
+    short = (size or capacity(len(weights))) - len(weights)
+    return np.concatenate([weights, np.zeros((short, *weights.shape[1:]), weights.dtype)])
 
 
 def aligned_empty(n_rows: int, n_columns: int) -> np.ndarray:

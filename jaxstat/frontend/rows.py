@@ -44,7 +44,9 @@ def as_weights(values: Any, argument: str, n_rows: int) -> np.ndarray:
     return weights
 
 
-def usable_rows(arguments: Mapping[str, Any], missing: str | None) -> np.ndarray:
+def usable_rows(
+    arguments: Mapping[str, Any], missing: str | None, *, allow_none: bool = False
+) -> np.ndarray:
     """Check that lengths agree, and mark the rows with no NaN or infinity in any argument.
 
     ``missing`` is "raise", "drop", or None where dropping is not on offer.
@@ -62,7 +64,7 @@ def usable_rows(arguments: Mapping[str, Any], missing: str | None) -> np.ndarray
     if not gaps:
         return np.ones(n_rows, bool)
     usable = ~np.any(list(gaps.values()), axis=0)
-    if missing != "drop" or not usable.any():
+    if missing != "drop" or not (allow_none or usable.any()):
         places = "; ".join(
             f"{place} ({rows.sum()} of {n_rows} rows)" for place, rows in gaps.items()
         )

@@ -60,10 +60,14 @@ class Runtime:
         with jax.enable_x64(True), jax.default_device(self.devices[0]), one_blas_thread():
             yield
 
+    def launch(self, program: Program, *args: Any) -> Any:
+        """Set a program going, and return without waiting. Call it inside ``active``."""
+        return _jitted(program, self.on_cpu)(*args)
+
     def start(self, program: Program, *args: Any) -> Any:
         """Run a program, and leave its results on the device for the next one."""
         with self.active():
-            return jax.block_until_ready(_jitted(program, self.on_cpu)(*args))
+            return jax.block_until_ready(self.launch(program, *args))
 
     def run(self, program: Program, *args: Any) -> Any:
         """Run a program, and return NumPy arrays."""

@@ -112,26 +112,31 @@ class Variance(NamedTuple):
             raise ValueError(f"{self.name} needs more rows than the {n_parameters} parameters.")
         return (n - lost) / (n - n_parameters)
 
+    def factor(self, n_units: int, n_parameters: int) -> float:
+        """From the sum of squares of independent units' contributions to the variance."""
+        if self.name == "jackknife":
+            return 1 - 1 / n_units
+        clustered = self.name in ("CR1", TWO_WAY)
+        return self.correction(n_parameters) * (n_units / (n_units - 1) if clustered else 1)
+
     def estimate(self, d: np.ndarray, n_parameters: int) -> np.ndarray:
         """``d`` is by row, except that adjusted contributions of clusters are by cluster."""
-        groups, correction = self.units.groups, self.correction(n_parameters)
+        groups = self.units.groups
 
         def clustered(codes: np.ndarray) -> np.ndarray:
             sums = sum_within(d, codes)
-            return sums.T @ sums * len(sums) / (len(sums) - 1) * correction
+            return sums.T @ sums * self.factor(len(sums), n_parameters)
 
         if self.hac:
             return self.hac.variance(d)
-        if self.name == "CR1":
+        if self.name in ("CR0", "CR1"):
             return clustered(groups[0])
         if self.name == TWO_WAY:
             both = pd.factorize(groups[0].astype(np.int64) * len(d) + groups[1])[0]
             return _floored(clustered(groups[0]) + clustered(groups[1]) - clustered(both), d)
-        if self.name == "CR0":
-            d = sum_within(d, groups[0])
-        elif not groups and self.units.frequencies is not None:
+        if not groups and self.units.frequencies is not None:
             d = d / np.sqrt(self.units.frequencies)[:, None]
-        return d.T @ d * (1 - 1 / len(d) if self.name == "jackknife" else correction)
+        return d.T @ d * self.factor(len(d), n_parameters)
 
 
 def check_series(units: Units, subject: str) -> None:

@@ -20,6 +20,12 @@ def invert(jacobian: Array) -> Array:
     return jnp.linalg.inv(rows * jacobian) * rows.T
 
 
+def plain_contributions(equations: Equations, sample: Sample, theta: Array) -> tuple[Array, Array]:
+    """The (rows, p) contributions with no adjustment, and S⁻¹."""
+    inverse = invert(equations.sums(theta, sample).jacobian)
+    return row_contributions(equations, sample, theta, inverse), inverse
+
+
 def row_contributions(
     equations: Equations,
     sample: Sample,
@@ -41,12 +47,8 @@ def row_contributions(
             _, slope, curvature = equations.function.derivatives(theta, block)
             solved = block[0] @ inverse
             hat = own_weights * curvature * (solved * block[0]).sum(1)
-            return (
-                solved
-                * jnp.where(weights > 0, -weights * slope * _left_over(1 - hat) ** -power, 0)[
-                    :, None
-                ]
-            )
+            factors = -weights * slope * _left_over(1 - hat) ** -power
+            return solved * jnp.where(weights > 0, factors, 0)[:, None]
         plain = -(inverse @ equations.row_psi(theta, block, sample.args))
         if power:
             parts = (

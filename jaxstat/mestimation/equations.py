@@ -65,7 +65,8 @@ class Equations:
 
     Attributes:
         any_dtype: whether the function computes in float32 when given float32.
-        solver: ``solver(sample, init)`` replaces Newton, for equations that are not smooth.
+        solver: replaces Newton for equations that are not smooth. ``solver(sample, init, level=0)``
+            solves Σ w ψ = level.
     """
 
     function: Callable

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxstat.engine.draws import draws
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.resampling import Scheme
-from jaxstat.mestimation.contributions import invert, row_contributions
+from jaxstat.mestimation.contributions import plain_contributions
 from jaxstat.mestimation.equations import Equations, Sample
 from jaxstat.mestimation.refits import anchor_at, solve_again
 from jaxstat.mestimation.solver import find_root
@@ -70,8 +70,7 @@ def influence(
     """
     equations, sample, theta, _ = _flatten(loss, params, data, weights, is_loss)
     n = len(jax.tree.leaves(data)[0])
-    inverse = invert(equations.sums(theta, sample).jacobian)
-    return n * row_contributions(equations, sample, theta, inverse)[:n]
+    return n * plain_contributions(equations, sample, theta)[0][:n]
 
 
 @full_precision

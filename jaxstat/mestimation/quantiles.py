@@ -39,16 +39,19 @@ def regression_equations(theta: Array, row: tuple, levels: Levels) -> Array:
     return x * (step(x @ theta - y, levels.bandwidth) - levels.tau)
 
 
-def solve_quantiles(sample: Sample, _: Array) -> Solution:
+def solve_quantiles(sample: Sample, _: Array, level: Array | float = 0) -> Solution:
     """The least y whose cumulative weight reaches τ. The rows were sorted once, for all draws."""
     levels, (y,) = sample.args, sample.rows.data
     reached = jnp.cumsum(take(sample.rows.weights.ravel(), levels.order))
-    ranks = jnp.searchsorted(reached, levels.tau * reached[-1] * (1 - 100 * epsilon(reached)))
+    wanted = jnp.clip(levels.tau * reached[-1] + level, epsilon(reached), reached[-1])
+    ranks = jnp.searchsorted(reached, wanted * (1 - 100 * epsilon(reached)))
     return Solution(take(y.ravel(), take(levels.order, ranks)), status_of(reached[-1] > 0))
 
 
-def solve_regression(sample: Sample, init: Array, max_steps: int = 100) -> Solution:
-    """The linear programme max Σ w y a, with Σ w x (a − 1 + τ) = 0 and 0 ≤ a ≤ 1.
+def solve_regression(
+    sample: Sample, init: Array, level: Array | float = 0, max_steps: int = 100
+) -> Solution:
+    """The linear programme max Σ w y a, with Σ w x (a − 1 + τ) = −level and 0 ≤ a ≤ 1.
 
     A primal-dual interior point with Mehrotra's corrector, whose multiplier is θ. Each row's
     barrier carries its weight, so rows of weight zero drop out.
@@ -77,9 +80,8 @@ def solve_regression(sample: Sample, init: Array, max_steps: int = 100) -> Solut
 
         def direction(push_under: Array | float, push_over: Array | float) -> tuple:
             pull = over - under + push_under / a - push_over / b
-            move = solve_positive(gram, total(weighted_sums, ease * pull + a - 1 + tau)[:, None])[
-                :, 0
-            ]
+            imbalance = total(weighted_sums, ease * pull + a - 1 + tau) + level
+            move = solve_positive(gram, imbalance[:, None])[:, 0]
             da = jnp.where(live, ease * (pull - scores(move)), 0)
             d_under = jnp.where(live, (push_under - under * da) / a - under, 0)
             d_over = jnp.where(live, (push_over + over * da) / b - over, 0)

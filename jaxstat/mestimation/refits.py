@@ -9,7 +9,7 @@ from jaxstat.engine.implicit import implicit
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.solve import Solution, refit
 from jaxstat.engine.status import Status
-from jaxstat.mestimation.contributions import invert, row_contributions
+from jaxstat.mestimation.contributions import plain_contributions
 from jaxstat.mestimation.equations import Equations, Sample
 from jaxstat.mestimation.solver import find_root, newton_map
 
@@ -26,8 +26,8 @@ class Anchor(NamedTuple):
 
 
 def anchor_at(equations: Equations, sample: Sample, theta: Array, n_rows: int) -> Anchor:
-    inverse = invert(equations.sums(theta, sample).jacobian)
-    contributions = row_contributions(equations, sample, theta, inverse)[:n_rows]
+    contributions, inverse = plain_contributions(equations, sample, theta)
+    contributions = contributions[:n_rows]
     stderr = jnp.linalg.norm(contributions, axis=0)
     stderr = jnp.maximum(stderr, 1e4 * epsilon(theta) * jnp.abs(theta) + 1e-30)
     # Each step with the shared S⁻¹ shrinks the error by about this, from √p standard errors.

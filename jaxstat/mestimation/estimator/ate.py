@@ -98,7 +98,6 @@ class ATE(Regression):
         problem, init = read.problem((y, treated.astype(float))), np.zeros(len(names))
         facts = {"Effect": f"of {arms[1]} against {arms[0]}", "Method": self.method}
         effect = np.r_[-1.0, 1, init[2:]][None]
-        extras = {"_encoding": read.encoding}
         return Setup(
             Equations(function, is_loss=False),
             problem,
@@ -108,7 +107,7 @@ class ATE(Regression):
             effect,
             names,
             facts=facts,
-            extras=extras,
+            extras=read.extras | {"_arms": labels},
         )
 
     def _check_solution(

@@ -78,12 +78,15 @@ class InstrumentalVariables(RegressorMixin, Regression):
         endogenous = named.pop("endogenous")
         read = self._read(*data, **named)
         needs = _endogenous_columns(endogenous, read)
-        X, Z = np.asarray(read.X), self._instruments(read, needs)
+        instruments, X = Instruments(read, needs), np.asarray(read.X)
+        Z = instruments.matrix(X, read.others["instruments"], "instruments")
         if Z.shape[1] < X.shape[1]:
             raise ValueError(f"{needs.sum()} endogenous columns need at least as many instruments.")
 
         shares = read.units.weights / read.units.weights.sum()
-        W, cross = np.linalg.inv((Z.T * shares) @ Z), (Z.T * shares) @ X
+        gram = (Z.T * shares) @ Z
+        checks.check_rank(gram, instruments.names, "the instruments", self._remedy)
+        W, cross = np.linalg.inv(gram), (Z.T * shares) @ X
         explained = cross.T @ W @ cross
         checks.check_rank(
             explained, read.columns, "the part of X that the instruments explain", self._remedy
@@ -99,6 +102,7 @@ class InstrumentalVariables(RegressorMixin, Regression):
         )
         n, q = read.units.n_observations, Z.shape[1]
         strength = signal / np.maximum(total - signal, 1e-300) * (n - q) / (q - X.shape[1] + 1)
+        setup.extras["_instruments"] = instruments
         setup.extras["first_stage_f_"] = strength = pd.Series(
             strength, np.array(read.columns)[needs]
         )
@@ -114,24 +118,28 @@ class InstrumentalVariables(RegressorMixin, Regression):
         fixed = W if self.method == "2sls" or q == X.shape[1] else None
         return solve_gmm(runtime, setup, self._variance_for(read.units), fixed, self._max_steps)
 
-    def _instruments(self, read: Regressors, needs: np.ndarray) -> np.ndarray:
-        """The exogenous columns, then the standardised outside instruments."""
-        table = pd.DataFrame(read.others["instruments"])
-        encoding = ColumnEncoding(table, read.scaling.constant is not None, "InstrumentalVariables")
-        encoding.learn([table])
-        outside, weights = encoding.encode(table, "instruments"), read.units.weights
-        scaling = Scaling.of(encoding.intercept, ColumnMoments.of(outside, weights))
-        Z = np.column_stack(
-            [np.asarray(read.X)[:, ~needs], scaling.apply(outside)[:, encoding.intercept :]]
+
+class Instruments:
+    """The exogenous columns, then the standardised outside instruments."""
+
+    def __init__(self, read: Regressors, needs: np.ndarray) -> None:
+        table, intercept = (
+            pd.DataFrame(read.others["instruments"]),
+            read.scaling.constant is not None,
         )
-        names = [
-            *np.array(read.columns)[~needs].tolist(),
-            *(f"instrument {name}" for name in encoding.names),
-        ]
-        checks.check_rank(
-            (Z.T * weights) @ Z / weights.sum(), names, "the instruments", self._remedy
-        )
-        return Z
+        self.exogenous = ~needs
+        self.encoding = ColumnEncoding(table, intercept, "InstrumentalVariables")
+        self.encoding.learn([table])
+        moments = ColumnMoments.of(self.encoding.encode(table, "instruments"), read.units.weights)
+        self.scaling = Scaling.of(intercept, moments)
+        self.names = np.array(read.columns)[~needs].tolist()
+        self.names += [f"instrument {name}" for name in self.encoding.names]
+
+    def matrix(self, X: np.ndarray, instruments: Any, argument: str) -> np.ndarray:
+        """``X`` is standardised."""
+        table = self.encoding.pick(pd.DataFrame(instruments), argument)
+        outside = self.scaling.apply(self.encoding.encode(table, argument))
+        return np.column_stack([X[:, self.exogenous], outside[:, self.encoding.intercept :]])
 
 
 def _endogenous_columns(endogenous: Any, read: Regressors) -> np.ndarray:

@@ -58,17 +58,30 @@ def fit(
     if independent and not power:
         return Fitted(theta, status, None, inverse @ sums.meat @ inverse.T, roughness)
 
-    if power and (clusters is not None or not isinstance(equations.function, SingleIndex)):
-        # Each row of a block now has a p × p matrix.
-        sample = problem.sample(max(1, block_rows() * 1024 // max(1024, len(theta) ** 2)))
-    args = equations, sample, theta, inverse, power
-    if power and clusters is not None:
-        d = contributions.cluster_contributions(*args, clusters, n_clusters)
-    else:
-        d = contributions.row_contributions(*args, copies)
+    d = adjusted(problem, theta, inverse, copies, clusters, equations, power, n_clusters)
     if independent:
         return Fitted(theta, status, None, d.T @ d, roughness)
     return Fitted(theta, status, d, None, roughness)
+
+
+def adjusted(
+    problem: Problem,
+    theta: Array,
+    inverse: Array,
+    copies: Array | None,
+    clusters: Array | None,
+    equations: Equations,
+    power: float,
+    n_clusters: int,
+) -> Array:
+    """Contributions adjusted for leverage: of the clusters if there are any, and else of rows."""
+    dense = power and (clusters is not None or not isinstance(equations.function, SingleIndex))
+    # If so, each row of a block has a p × p matrix.
+    size = max(1, block_rows() * 1024 // max(1024, len(theta) ** 2)) if dense else None
+    args = equations, problem.sample(size), theta, inverse, power
+    if clusters is None:
+        return contributions.row_contributions(*args, copies)
+    return contributions.cluster_contributions(*args, clusters, n_clusters)
 
 
 def _roughness(
@@ -114,12 +127,7 @@ def inspect(problem: Problem, theta: Array, *, equations: Equations) -> tuple[Su
 
 
 def plain_contributions(problem: Problem, theta: Array, *, equations: Equations) -> Array:
-    return _plain(equations, problem.sample(), theta)
-
-
-def _plain(equations: Equations, sample: Sample, theta: Array) -> Array:
-    inverse = contributions.invert(equations.sums(theta, sample).jacobian)
-    return contributions.row_contributions(equations, sample, theta, inverse)
+    return contributions.plain_contributions(equations, problem.sample(), theta)[0]
 
 
 def anchor(problem: Problem, theta: Array, *, equations: Equations) -> refits.Anchor:
@@ -150,7 +158,7 @@ def draw_stderr(
     """The standard errors of ``slopes @ θ`` within one solved draw."""
     draw_id, theta, slopes = item
     multipliers = scheme.multipliers(key_of(key, draw_id), len(problem.weights))
-    d = _plain(equations, problem.sample().times(multipliers), theta)
+    d, _ = contributions.plain_contributions(equations, problem.sample().times(multipliers), theta)
     return scheme.stderr(d[: len(multipliers)] @ slopes.T, multipliers)
 
 

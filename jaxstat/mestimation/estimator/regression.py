@@ -39,6 +39,11 @@ class Regressors:
     def X(self) -> Matrix:
         return self.padded[: self.units.n_rows]
 
+    @property
+    def extras(self) -> dict[str, Any]:
+        """What a fit keeps, in order to read further rows."""
+        return {"_encoding": self.encoding, "_scaling": self.scaling}
+
     def problem(self, row: tuple, args: Any = None) -> Problem:
         """Rows of x, followed by the given columns."""
         data, weights, _ = pad(row, self.units)
@@ -135,16 +140,15 @@ class Regression(Sandwich):
             equations = replace(equations, function=models.Ridged(equations.function))
             facts["Penalty"] = f"{penalty:g}; intervals are for the penalised coefficients"
         to_params = block_diag(*[data.scaling.to_units()] * n_indexes, np.eye(n_further))
-        problem, extras = data.problem(row, args), {"_encoding": data.encoding}
         return Setup(
             equations,
-            problem,
+            data.problem(row, args),
             data.units,
             init,
             list(data.columns),
             to_params,
             facts=facts,
-            extras=extras,
+            extras=data.extras,
         )
 
     def _describe_solution(self, theta: np.ndarray) -> None:

@@ -77,6 +77,7 @@ class Variance(OneSample):
 
     def _set_up(self, runtime: Runtime, *data: Any, **named: Any) -> Setup:
         values, names, units = self._read("variance", *data, **named)
+        extras = {"_origin": values[0].copy()}
         values = values - values[0]
         shares, k = units.weights / units.weights.sum(), len(names)
         overlap = shares**2 @ (
@@ -84,12 +85,16 @@ class Variance(OneSample):
         )
         correction, means = 1 / max(1 - overlap, 1e-300), shares @ values
         solution = np.r_[correction * shares @ (values - means) ** 2, means]
-        equations, problem = (
+        return Setup(
             Equations(models.variance, is_loss=False),
             pad(values, units, np.float64(correction)),
-        )
-        return Setup(
-            equations, problem, units, solution, names, np.eye(k, 2 * k), status=0, n_fitted=1
+            units,
+            solution,
+            names,
+            np.eye(k, 2 * k),
+            status=0,
+            n_fitted=1,
+            extras=extras,
         )
 
 

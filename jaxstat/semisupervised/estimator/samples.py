@@ -1,0 +1,134 @@
+"""The labelled and the unlabelled rows side by side, and the passes over them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
+from jaxstat.frontend.runtime import Program, Runtime
+from jaxstat.frontend.sandwich import sum_within
+from jaxstat.mestimation.equations import Sums
+from jaxstat.mestimation.estimator.programs import Problem
+from jaxstat.semisupervised.estimator import programs
+from jaxstat.semisupervised.estimator.labelled import Labelled
+from jaxstat.semisupervised.estimator.unlabelled import Part, Unlabelled
+from jaxstat.semisupervised.features import Constants, Features, Rows
+from jaxstat.semisupervised.ridge import Pooled
+
+
+class Table(NamedTuple):
+    """The labelled rows' features at one θ."""
+
+    by_row: np.ndarray  # (padded rows, K), less their mean
+    by_unit: np.ndarray  # the same, averaged within any clusters
+    mean: np.ndarray
+    pooled: Pooled  # with the pilot in place of all the unlabelled rows
+
+
+@dataclass
+class Samples:
+    runtime: Runtime
+    labelled: Labelled
+    rows: Rows  # of the labelled sample
+    unlabelled: Unlabelled
+    features: Features
+    constants: Constants
+    known_law: bool
+    complete: Callable[[Part], Part]  # adds any learner's guesses to unlabelled rows
+
+    @cached_property
+    def share(self) -> float:
+        """γ: the unlabelled rows' share of the pooled sample, by effective size."""
+        size = self.unlabelled.effective_size
+        return 1.0 if self.known_law else size / (size + self.labelled.effective_size)
+
+    @cached_property
+    def ours(self) -> Problem:
+        return self._problem(self.rows, self.labelled.weights)
+
+    @cached_property
+    def pilot(self) -> Problem:
+        pilot = self.complete(self.unlabelled.pilot)
+        return self._problem(pilot.rows, pilot.weights)
+
+    def tabulate(self, theta: np.ndarray) -> Table:
+        program = Program.of(programs.tabulate, features=self.features)
+        found = self.runtime.start(program, theta, self.ours, self.pilot, self.share)
+        by_row, mean, pooled = jax.tree.map(np.asarray, found)
+        if not np.isfinite(pooled.covariance).all():
+            raise ValueError(_NOT_FINITE)
+        return Table(by_row, self.labelled.unit_means(by_row), mean, pooled)
+
+    def mean(self, theta: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:
+        """The unlabelled mean of the features. It is 0 for the bases that are not ``wanted``."""
+        flags = np.zeros(len(self.features.bases), bool) if wanted is None else wanted
+        program = Program.of(programs.total, hot=True, features=self.features)
+        mean = sum(
+            share * np.asarray(part_mean)
+            for _, share, part_mean in self._each(program, theta, flags)
+        )
+        if not np.isfinite(mean).all():
+            raise ValueError(_NOT_FINITE)
+        return np.asarray(mean)
+
+    def sums(self, theta: np.ndarray) -> tuple[Sums, Sums]:
+        """Of one model's equations, over the labelled and over the unlabelled rows."""
+        program, total = Program.of(programs.score_sums, hot=True, features=self.features), None
+        for _, share, sums in self._each(program, theta):
+            factors = share, share, share, share**2
+            scaled = Sums(*(x * np.asarray(y) for x, y in zip(factors, sums, strict=True)))
+            total = scaled if total is None else jax.tree.map(np.add, total, scaled)
+        if total is None or not all(np.isfinite(x).all() for x in total[1:]):
+            raise ValueError(_NOT_FINITE)
+        return self.runtime.run(program, theta, self.ours), total
+
+    def bucket_sums(self, theta: np.ndarray, centre: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Each bucket's contribution to the unlabelled mean of ``features @ slopes``."""
+        buckets, program = (
+            self.unlabelled.buckets,
+            Program.of(programs.fitted_values, features=self.features),
+        )
+        assert buckets is not None
+        sums = np.zeros((len(buckets.weights), slopes.shape[1]))
+        for part, _, values in self._each(program, theta, centre, slopes):
+            weighted = np.asarray(values)[: len(part.weights)] * part.weights[:, None]
+            found = sum_within(weighted, buckets.codes(part))
+            sums[: len(found)] += found
+        shares = buckets.weights / self.unlabelled.total
+        sums /= self.unlabelled.total
+        return sums - np.outer(shares, sums.sum(0))
+
+    def _each(self, program: Program, theta: np.ndarray, *args: Any) -> Iterator[tuple]:
+        """Each part, its share of the weight, and the program's result.
+
+        A part is read while the one before is computed.
+        """
+        if self.unlabelled.all_in_pilot:
+            yield self.unlabelled.pilot, 1.0, self.runtime.start(program, theta, self.pilot, *args)
+            return
+        size, last = capacity(self.unlabelled.longest), None
+        for part in map(self.complete, self.unlabelled.parts()):
+            problem = self._problem(part.rows, part.weights, size)
+            result = self.runtime.launch(program, theta, problem, *args)
+            if last is not None:
+                yield last
+            last = part, part.weights.sum() / self.unlabelled.total, result
+        yield from [last] if last else []
+
+    def _problem(self, rows: Rows, weights: np.ndarray, size: int | None = None) -> Problem:
+        if len(weights) != size:
+            rows, weights = (
+                jax.tree.map(lambda x: pad_rows(x, size), rows),
+                pad_weights(weights, size),
+            )
+        return Problem(rows, weights, self.constants)
+
+
+_NOT_FINITE = (
+    "The estimator's equations are NaN or infinite for some row, once its prediction stands in for "
+    "y. Predictions must lie where y could, and covariates must not overflow the model."
+)

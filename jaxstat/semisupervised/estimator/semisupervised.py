@@ -1,0 +1,327 @@
+"""``SemiSupervised``: shorter intervals from unlabelled rows and predictions."""
+
+from collections import Counter
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from jaxstat.frontend import options
+from jaxstat.frontend.bootstrapped import Bootstrap
+from jaxstat.frontend.learners import check_regressor
+from jaxstat.frontend.rows import MISSING
+from jaxstat.frontend.runtime import as_key
+from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.tables import as_numbers
+from jaxstat.frontend.wald import Normal
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
+from jaxstat.mestimation.estimator.resampling import Resampling
+from jaxstat.mestimation.estimator.summaries import Mean, Quantile
+from jaxstat.semisupervised import ridge
+from jaxstat.semisupervised.estimator import comparators, planning, projection
+from jaxstat.semisupervised.estimator.arguments import Arguments
+from jaxstat.semisupervised.estimator.inversion import Distribution, Inverted
+from jaxstat.semisupervised.estimator.proportions import Proportion, Proportions
+from jaxstat.semisupervised.estimator.resampling import rectified_setup
+from jaxstat.semisupervised.estimator.selection import Selector
+from jaxstat.semisupervised.estimator.study import PPI, Study
+
+METHODS = "auto", "safe", "efficient", "prediction", "learner", *PPI
+
+
+class SemiSupervised(Resampling):
+    """Any estimator with influence values, sharpened by unlabelled rows. See docs/semisupervised.md.
+
+    The labelled rows must be a random sample of the same law as the unlabelled ones, and no
+    prediction model may have been trained on them.
+
+    Args:
+        estimator: such as ``Mean()``, ``GLM("binomial")`` or your own ``MEstimator``.
+        method: "auto" uses whatever is passed. "safe" uses the covariates as they are, "efficient"
+            a basis that grows with the labels, "prediction" the predictions, and "learner" the
+            learner. "ppi" and "ppi++" are for comparison.
+        covariates: the columns of X that the basis reads. By default they are the estimator's.
+        basis: a function from those columns to features, or the size of tensor splines. By default
+            the fit chooses.
+        learner: a scikit-learn regressor, cross-fitted to the influence values over ``n_folds``.
+        slopes: "ridge", by leave-one-out. The unpenalised "least_squares", "plug_in" and "pooled"
+            are for comparison, and the last two under-cover.
+        penalty: the ridge's, or several to choose from. By default eight from 0.001 to 10.
+
+    Attributes:
+        params_, param_names_, stderr_, cov_, converged_, devices_
+        supervised_: the estimator, fitted to the labelled rows alone.
+        effective_labels_: how many labels it would need to be as precise, for each parameter.
+        shift_p_value_: for the hypothesis that the two samples have one law.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        method: str = "auto",
+        *,
+        covariates: list | None = None,
+        basis: Callable | int | None = None,
+        learner: Any = None,
+        n_folds: int = 5,
+        slopes: str = "ridge",
+        penalty: Any = None,
+        missing: str = "raise",
+        random_state: Any = 0,
+        device: Any = None,
+        batch_size: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.estimator, self.method = estimator, method
+        self.covariates, self.basis = covariates, basis
+        self.learner, self.n_folds = learner, n_folds
+        self.slopes, self.penalty = slopes, penalty
+        self.missing, self.random_state = missing, random_state
+        self.device, self.batch_size, self.progress = device, batch_size, progress
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        X_unlabeled: Any = None,
+        predictions: Any = None,
+        predictions_unlabeled: Any = None,
+        sample_weight: Any = None,
+        sample_weight_unlabeled: Any = None,
+        groups: Any = None,
+        groups_unlabeled: Any = None,
+        **others: Any,
+    ) -> Self:
+        """X may be None if the estimator reads y alone. Other arguments may name its columns.
+
+        Args:
+            X_unlabeled: a table, a memory map, a list of chunks or a function that yields them, or
+                a ``CovariateLaw``. The other unlabelled arguments may come in the same chunks.
+            predictions: of y. For several models, a column each, or a list or a dict.
+            others: for the estimator's ``fit``, such as ``treatment``, with ``treatment_unlabeled``.
+        """
+        penalties = self._check_options()
+        given = {
+            "X_unlabeled": X_unlabeled,
+            "predictions": predictions,
+            "predictions_unlabeled": predictions_unlabeled,
+            "sample_weight": sample_weight,
+            "sample_weight_unlabeled": sample_weight_unlabeled,
+            "groups": groups,
+            "groups_unlabeled": groups_unlabeled,
+        }
+        runtime = self._runtime(X, X_unlabeled)
+        with runtime.active():
+            study = Study(self, runtime, Arguments.of(X, y, given | others))
+            self._record(study, self._estimate(study, penalties))
+        self.devices_ = runtime.device_names
+        return self
+
+    def summary(self, alpha: float = 0.05, *, of: Callable | None = None) -> Summary:
+        """The table of estimates, with the supervised interval beside each."""
+        summary, supervised = super().summary(alpha, of=of), self._core.conf_int(alpha, of=of)
+        table = summary.table.assign(
+            supervised_lower=supervised["lower"].to_numpy(),
+            supervised_upper=supervised["upper"].to_numpy(),
+            effective_labels=self._effective_labels(of).round().to_numpy(),
+        )
+        facts = {name.replace("Rows", "Labelled rows"): x for name, x in summary.facts.items()}
+        title = f"Semi-supervised {type(self.supervised_).__name__}"
+        return replace(summary, title=title, facts=facts | self._facts, table=table)
+
+    def labels_needed(
+        self,
+        width: Any = None,
+        *,
+        effect: Any = None,
+        power: float = 0.8,
+        alpha: float = 0.05,
+        alternative: str = "two-sided",
+        n_unlabeled: float | None = None,
+        of: Callable | None = None,
+        contrast: Any = None,
+    ) -> pd.DataFrame:
+        """Labels in all for an interval of this ``width``, or to find ``effect`` with ``power``.
+
+        The columns are with and without the unlabelled rows, of which there are ``n_unlabeled``,
+        by default as many as now. New labels are taken to be sampled as these were.
+        """
+        new, old = (Resampling._normal(fit, of, contrast) for fit in (self, self._core))
+        wanted = planning.wanted_variance(width, effect, power, alpha, alternative, len(new.cov))
+        n, share = self._setup.units.n_rows, self._share
+        size = np.inf if share == 1 else n * share / (1 - share)
+        if n_unlabeled is not None:
+            options.check_non_negative("n_unlabeled", min(n_unlabeled, 1e300))
+            size = size * n_unlabeled / self._n_unlabelled if share < 1 else n_unlabeled
+        whole = n * old.stderr**2
+        unexplained = np.maximum(n * new.stderr**2 - (1 - share) * whole, 0) / share
+        needed = planning.labels_for(wanted, whole, unexplained, size)
+        columns = {"labels": needed, "supervised_labels": whole / wanted}
+        return np.ceil(pd.DataFrame(columns, new.estimate.index).round(6)).astype(int)
+
+    def bootstrap(
+        self,
+        n_draws: int = 1000,
+        *,
+        of: Callable | None = None,
+        random_state: Any = 0,
+        **scheme: Any,
+    ) -> Bootstrap:
+        """Solve again under random weights on the labelled rows, with the options of ``GLM``'s.
+
+        The slopes stay fixed. The unlabelled rows enter through one mean, which is drawn from its
+        normal law, so they are not read again.
+        """
+        target, fit, key = self._target(of), copy(self), as_key(random_state)
+        if scheme.get("block") is not None:
+            raise ValueError("SemiSupervised needs independent rows, so it takes no block.")
+        if scheme.get("refit", True):
+            fit._setup = rectified_setup(
+                self._runtime(), self._labelled, self._result, *self._scores
+            )
+        result = Resampling.bootstrap(fit, n_draws, of=of, random_state=key, **scheme)
+        values, vectors = np.linalg.eigh(self._result.outside)
+        noise = np.random.default_rng(key).standard_normal((n_draws, len(values)))
+        result.draws += noise @ (target.slopes @ vectors * np.sqrt(values.clip(0))).T
+        return result
+
+    def _check_options(self) -> np.ndarray:
+        """Also returns the penalties."""
+        options.check_choice("method", self.method, METHODS)
+        options.check_choice("slopes", self.slopes, ("ridge", *comparators.SLOPES))
+        options.check_choice("missing", self.missing, MISSING)
+        options.check_count("n_folds", self.n_folds, 2)
+        if not callable(self.basis):
+            options.check_count("basis, if not a function,", self.basis, optional=True)
+        if self.learner is not None or self.method == "learner":
+            check_regressor(self.learner, "learner")
+        if self.covariates is not None and not (
+            isinstance(self.covariates, list) and self.covariates
+        ):
+            raise TypeError(f"covariates must be a list of column names, not {self.covariates!r}.")
+        with_basis = "auto", "safe", "efficient"
+        applies = {
+            "basis": self.method in with_basis and (callable(self.basis) or self.method != "safe"),
+            "covariates": self.method in (*with_basis, "learner"),
+            "learner": self.method in ("auto", "learner") and self.slopes == "ridge",
+            "penalty": self.method not in PPI and self.slopes == "ridge",
+        }
+        unused = [x for x, used in applies.items() if not used and getattr(self, x) is not None]
+        if unused or (self.method in PPI and self.slopes != "ridge"):
+            raise ValueError(
+                f"{(*unused, 'slopes')[0]} has no effect with method={self.method!r} and "
+                f"slopes={self.slopes!r}."
+            )
+        penalties = as_numbers(ridge.PENALTIES if self.penalty is None else self.penalty, "penalty")
+        if not (penalties.size and np.isfinite(penalties).all() and penalties.min() > 0):
+            raise ValueError(f"penalty must be one or more positive numbers, not {self.penalty!r}.")
+        return penalties.ravel()
+
+    def _estimate(self, study: Study, penalties: np.ndarray) -> projection.Estimate | None:
+        if self.method in PPI:
+            if not study.target.aligned or study.rows.predictions.shape[1] > 1:
+                raise ValueError(
+                    f"method={self.method!r} takes one model's predictions of y, for one of "
+                    "jaxstat's estimators. For ATE it needs treatment_unlabeled."
+                )
+            return comparators.prediction_powered(
+                study.samples, self.method == "ppi++", study.target.moves
+            )
+        selector = Selector(study.samples, study.candidates, penalties)
+        if self.slopes != "ridge":
+            return comparators.unpenalised(selector, self.slopes)
+        return projection.estimate(selector, study.n_moving)
+
+    def _record(self, study: Study, found: projection.Estimate | None) -> None:
+        samples, core, unlabelled = study.samples, study.core, study.unlabelled
+        unsolved = (
+            []
+            if found
+            else [
+                "The corrected equation has no solution, so this is the supervised fit. There are too "
+                "few labels for this model."
+            ]
+        )
+        self._result = result = found or projection.supervised(samples)
+        self._core, self._labelled, self._share = core, study.labelled, samples.share
+        self._setup, self._variance = core._setup, core._variance
+        self._scores = samples.features, samples.ours if result.slopes is not None else None
+        self._n_unlabelled = unlabelled.n_rows
+        self._notes = core._notes + unsolved + study.notes
+        self._make_tests()
+        self._theta, self._theta_cov = result.theta, result.cov
+        self.params_, self.param_names_ = (
+            np.array(self._setup.params(result.theta)),
+            core.param_names_,
+        )
+        self.supervised_, self.shift_p_value_ = study.supervised, study.shift_p_value
+        self.converged_ = core.converged_ and not unsolved
+        self.effective_labels_ = self._effective_labels().to_numpy()
+
+        rows = "a known law" if samples.known_law else f"{unlabelled.n_rows:,}"
+        if unlabelled.n_missing:
+            rows += f", after dropping {unlabelled.n_missing:,} with missing values"
+        chosen = Counter(x.name for x in result.choices for _ in x.coordinates)
+        method = self.method + ("" if self.slopes == "ridge" else f", {self.slopes} slopes")
+        self._facts = {"Unlabelled rows": rows, "Method": method} | (
+            result.facts
+            or {"Features": "; ".join(name for name, _ in chosen.most_common()) or "none helped"}
+        )
+        for note in unsolved:
+            warn(note, ConvergenceWarning)
+        for note in study.notes:
+            warn(note)
+
+    def _make_tests(self) -> None:
+        """Quantiles, and the means of outcomes that are 0 or 1, get score tests."""
+        result, labelled, self._tests = self._result, self._labelled, None
+        if self.method in PPI or self.slopes != "ridge" or type(self._core) not in (Mean, Quantile):
+            return
+        y = np.asarray(self._setup.problem.data)[: len(labelled.weights)]
+        if isinstance(self._core, Quantile):
+            laws = [
+                Distribution(tau, y, labelled, self._share, result.choice_of(place), result.gap)
+                for place, tau in enumerate(self._setup.problem.args.tau)
+            ]
+            result.theta, self._tests = np.array([law.quantile() for law in laws]), (Inverted, laws)
+        elif (binary := np.flatnonzero(((y == 0) | (y == 1)).all(0))).size:
+            scores = {
+                j: Proportion(
+                    result.theta[j],
+                    y[:, j],
+                    result.contributions[:, j],
+                    labelled.weights,
+                    labelled.clusters,
+                    result.outside[j, j],
+                )
+                for j in binary
+            }
+            result.theta = result.theta.copy()
+            result.theta[binary], self._tests = (
+                result.theta[binary].clip(0, 1),
+                (Proportions, scores),
+            )
+
+    def _normal(self, of: Callable | None = None, contrast: Any = None) -> Normal:
+        normal = super()._normal(of, contrast)
+        if self._tests is None or of is not None or contrast is not None:
+            return normal
+        kind, tests = self._tests
+        return kind(normal.estimate, normal.cov, normal.df, tests)
+
+    def _contributions(self, slopes: np.ndarray) -> np.ndarray:
+        return self._result.contributions @ slopes.T
+
+    def _shape_params(self, params: Any) -> Any:
+        return self._core._shape_params(params)
+
+    def _effective_labels(self, of: Callable | None = None) -> pd.Series:
+        estimate, slopes, _ = self._target(of)
+        old, new = (((slopes @ fit._theta_cov) * slopes).sum(1) for fit in (self._core, self))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = np.where(old > 0, old / new, 1)
+        return pd.Series(self._setup.units.n_rows * ratio, estimate.index)
