@@ -1,0 +1,123 @@
+"""The parametric bootstrap.
+
+Even a well-fitted model can be unstable near a bound, so that some of its series collapse onto it.
+The observed series did not, so those are replaced by further draws, and counted.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from jaxstat.engine import Scheme, Status
+from jaxstat.frontend.bootstrapped import Bootstrap
+from jaxstat.frontend.draws import progress_bar
+from jaxstat.frontend.options import check_choice
+from jaxstat.frontend.runtime import Runtime
+from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.wald import Normal
+from jaxstat.garma.estimator import batches
+from jaxstat.garma.estimator.data import Observed
+from jaxstat.garma.estimator.programs import Sample
+from jaxstat.garma.estimator.specification import Specification
+from jaxstat.garma.simulation import collapsed
+
+_BLOCK_FLOATS = 2**22  # of simulated series held at a time
+_MOST_TRIES = 20  # per draw, on average
+
+
+@dataclass(repr=False)
+class ParametricBootstrap(Bootstrap):
+    """Refits to series drawn from the fitted model, ``n_collapsed`` of which were replaced."""
+
+    _wald_stderr: np.ndarray
+    n_collapsed: int
+
+    def conf_int(
+        self, alpha: float = 0.05, *, method: str = "percentile", alternative: str = "two-sided"
+    ) -> pd.DataFrame:
+        """``method`` is "percentile", "basic", "normal" or "studentized"."""
+        check_choice("method", method, ("percentile", "basic", "normal", "studentized"))
+        return super().conf_int(alpha, method=method, alternative=alternative)
+
+    def summary(self, alpha: float = 0.05, *, method: str = "percentile") -> Summary:
+        summary = super().summary(alpha, method=method)
+        source = "from the fitted model"
+        if self.n_collapsed:
+            source += f", replacing {self.n_collapsed} series that collapsed onto a bound"
+        return replace(summary, facts={**summary.facts, "Resampling": source})
+
+    @cached_property
+    def _stderrs(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self._draw_stderr is not None
+        return self._wald_stderr, self._draw_stderr()
+
+
+@dataclass(frozen=True)
+class Redraws:
+    """Series like the observed one. They are drawn again when needed, and never all kept."""
+
+    runtime: Runtime
+    spec: Specification
+    data: Observed
+    params: np.ndarray
+    key: np.ndarray
+    n_draws: int
+
+    def refit(self, estimate: Normal) -> ParametricBootstrap:
+        spec = replace(self.spec, search=self.spec.search._replace(init=self.params))
+        parts, n_collapsed = [], 0
+        for samples, n_replaced in self._blocks():
+            found = batches.fit_batch(batches.quiet(self.runtime), samples, spec)
+            parts.append(np.where(found.status[:, None] == Status.CONVERGED, found.params, np.nan))
+            n_collapsed = n_replaced
+        draws = np.concatenate(parts)
+        return ParametricBootstrap(
+            estimate.estimate,
+            pd.DataFrame(draws, columns=spec.names),
+            Scheme(),
+            partial(np.empty, 0),  # only BCa reads these, and it is not offered
+            partial(self._stderr, draws),
+            estimate.stderr,
+            n_collapsed,
+        )
+
+    def _stderr(self, draws: np.ndarray) -> np.ndarray:
+        stderr, done = np.empty_like(draws), 0
+        for samples, _ in self._blocks():
+            rows = slice(done, done + len(samples.y))
+            laws = batches.approximate_batch(
+                batches.quiet(self.runtime), samples, draws[rows], self.spec
+            )
+            stderr[rows] = laws.stderr
+            done = rows.stop
+        return stderr
+
+    def _blocks(self) -> Iterator[tuple[Sample, int]]:
+        """The first ``n_draws`` series that do not collapse, and how many have so far."""
+        n, model = len(self.data.y), self.spec.model
+        y, X = (batches.pad_to(rows, batches.batch_rows(n)) for rows in (self.data.y, self.data.X))
+        tried = kept = 0
+        with progress_bar(self.runtime.progress, self.n_draws, "draws") as bar:
+            while kept < self.n_draws:
+                if tried > _MOST_TRIES * (kept + 10):
+                    raise ValueError(
+                        f"Of {tried} series from the fitted model, {tried - kept} collapse onto a "
+                        'bound, so it cannot be bootstrapped. Use cov_type="sandwich".'
+                    )
+                wanted = self.n_draws - kept
+                likely_enough = wanted * (tried + 1) // (kept + 1) * 11 // 10
+                ids = tried + np.arange(min(likely_enough, 1 + _BLOCK_FLOATS // len(y)))
+                args = ids, self.key, model, self.params, X, y
+                drawn = batches.simulate_batch(batches.quiet(self.runtime), *args)
+                sound = np.flatnonzero(~collapsed(drawn[:, :n]).any(1))[:wanted]
+                drawn = drawn[sound]
+                tried += int(sound[-1]) + 1 if len(sound) == wanted else len(ids)
+                kept += len(drawn)
+                if len(drawn):
+                    shared = X, np.int32(n), self.spec.fixed
+                    rest = (batches.repeated(part, len(drawn)) for part in shared)
+                    yield Sample(drawn, *rest), tried - kept
+                bar.update(len(drawn))
