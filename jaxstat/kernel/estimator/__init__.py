@@ -1,0 +1,1 @@
+"""The front end of kernel ridge regression and the kernel autoregression."""

@@ -1,0 +1,120 @@
+"""Simulating a fitted autoregression, in standardised units, with or without refitting it."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstat import engine
+from jaxstat.frontend.draws import run_draws
+from jaxstat.frontend.options import check_memory
+from jaxstat.frontend.padding import pad_weights
+from jaxstat.frontend.runtime import Program
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
+from jaxstat.kernel.autoregression import iterate, regenerate, resample
+from jaxstat.kernel.estimator.model import Model, Term, evaluate
+
+_EXPLODED = 1e8  # standard deviations
+
+
+class _World(NamedTuple):
+    """What a path needs."""
+
+    terms: list[Term]
+    residuals: Any  # centred, and padded
+    n: Any
+    state: Any
+    impulses: Any  # (m, d), each added to the first shock of one copy of the path
+
+
+@dataclass
+class Simulator:
+    model: Model
+    starts: np.ndarray
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """Leave-one-out residuals, since the fitted ones are too small."""
+        residuals = self.model.loo_residuals
+        return residuals - residuals[: self.model.rows.n].mean(0)
+
+    def skeleton(self, state: np.ndarray, steps: int) -> np.ndarray:
+        shocks = np.zeros((steps, self.residuals.shape[1]))
+        return self.model.runtime.run(Program.of(_skeleton), self.model.terms, state, shocks)
+
+    def paths(
+        self,
+        key: np.ndarray,
+        state: np.ndarray,
+        impulses: np.ndarray,
+        steps: int,
+        n_paths: int,
+        n_refits: int | None,
+    ) -> np.ndarray:
+        """(fits, paths of each, impulses, steps, d). A path that exploded is NaN throughout."""
+        model, rows = self.model, self.model.rows
+        size = n_paths * steps * impulses.size
+        check_memory(f"{n_paths:,} paths of {steps:,} steps", 3 * size, "Lower n_paths.")
+        world = _World(model.terms, self.residuals, np.int32(rows.n), state, impulses)
+        width = sum(len(term.coef) for term in model.terms)
+        if n_refits is None:
+            program = Program.of(_path, hot=True, steps=steps)
+            each = width * len(impulses)
+            paths = run_draws(model.runtime, program, key, n_paths, (world,), floats_each=each)[
+                None
+            ]
+        else:
+            # A one-hot row for each system picks out its targets.
+            systems = [
+                (space, alpha, np.isin(np.arange(rows.Y.shape[1]), targets))
+                for space, alpha, targets in model.systems
+            ]
+            starts = ~pad_weights(~self.starts, len(rows.X))  # padding restarts, so stays finite
+            paths = run_draws(
+                model.runtime,
+                Program.of(_refitted_paths, hot=True, steps=steps, n_paths=-(-n_paths // n_refits)),
+                key,
+                n_refits,
+                (world, systems, starts),
+                floats_each=width * len(rows.X),
+            )
+        exploded = ~(np.abs(paths) < _EXPLODED).all((2, 3, 4))
+        if (~exploded).sum() < min(2, exploded.size):
+            raise ValueError("The paths explode. Use a bounded kernel, or a larger alpha.")
+        if exploded.any():
+            paths[exploded] = np.nan
+            warn(
+                f"{exploded.sum()} of {exploded.size} paths exploded. Means and intervals leave "
+                "them out, and so may be too narrow. A bounded kernel cannot explode.",
+                ConvergenceWarning,
+            )
+        return paths
+
+
+def _skeleton(terms: list[Term], state: Any, shocks: Any) -> Any:
+    return iterate(partial(evaluate, terms), state, shocks)
+
+
+def _path(key: Any, world: _World, *, steps: int) -> Any:
+    shocks = resample(key, world.residuals, steps, world.n)
+    return jax.vmap(lambda impulse: _skeleton(world.terms, world.state, shocks.at[0].add(impulse)))(
+        world.impulses
+    )
+
+
+def _refitted_paths(
+    key: Any, world: _World, systems: list, starts: Any, *, steps: int, n_paths: int
+) -> Any:
+    """Refit to new series from the model, and run paths from the observed state."""
+    series_key, paths_key = jax.random.split(key)
+    shocks = resample(series_key, world.residuals, len(starts), world.n)
+    X, Y = regenerate(partial(evaluate, world.terms), systems[0][0].X, starts, shocks)
+    terms = []
+    for old, alpha, is_target in systems:
+        space = old.with_rows(X, old.weights)
+        terms.append(Term(space.basis, space.expand(space.solve(alpha, Y)) * is_target))
+    refitted = world._replace(terms=terms)
+    return engine.draws(partial(_path, world=refitted, steps=steps), paths_key, jnp.arange(n_paths))

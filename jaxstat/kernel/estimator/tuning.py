@@ -1,0 +1,215 @@
+"""Choosing penalties by validation, at a rank that grows until the error stops improving."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from jaxstat.frontend.draws import progress_bar
+from jaxstat.frontend.runtime import Program
+from jaxstat.kernel.estimator.solvers import FEWEST_CENTRES, Rows, Solver, make_space
+from jaxstat.kernel.kernels import Kernel
+from jaxstat.kernel.spaces import Dual
+from jaxstat.kernel.validation import Folds, Path, fold_path, forward_path, loo_path
+
+_GRID = np.logspace(-8, 0, 25)  # times the trace of the kernel matrix
+_FORWARD_FOLDS = 5
+_EXACT_ROWS = {"loo": 1024, "folds": 1024, "forward": 512}  # up to here, exact is quick
+_MOST_CENTRES = {"loo": 4096, "folds": 2048, "forward": 2048}
+_SMALL_GAIN = 0.002  # in validation error, from doubling the rank
+_SMALL_MISS = 0.5  # a bound on the degrees of freedom that a low rank loses
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The kind is "loo", "folds", or "forward", which scores the later half of the rows."""
+
+    kind: str
+    folds: Folds | None = None
+
+
+@dataclass
+class Candidate:
+    """A kernel for some of the targets, and once it is scored, its errors."""
+
+    kernel: Kernel
+    rows: Rows
+    targets: np.ndarray  # (targets,) whether each may use it
+    scale: float = 1.0  # the multiple of its length scales, for reports
+    alphas: Any = None  # (penalties,) None for the default grid
+    allowed: Any = True  # (penalties, targets)
+    errors: Any = None  # (penalties, targets), infinite where not allowed, unsolved or not tried
+    rank: int | None = None
+    capped: bool = False  # whether the error was still falling at the largest rank
+
+    @property
+    def best(self) -> np.ndarray:
+        """Each target's place in the grid. Ties go to the larger penalty."""
+        return len(self.errors) - 1 - self.errors[::-1].argmin(0)
+
+    @property
+    def least(self) -> np.ndarray:
+        return self.errors.min(0)
+
+    def record(self, errors: np.ndarray) -> None:
+        self.errors = np.where(self.allowed & self.targets & ~np.isnan(errors), errors, np.inf)
+
+
+def score(solver: Solver, validation: Validation, candidates: Sequence[Candidate]) -> str:
+    """Fill in the candidates' errors, and describe how they were found.
+
+    Neighbours that share their ``targets`` array are one kernel at increasing length scales.
+    """
+    for candidate in candidates:
+        candidate.rank = _first_rank(solver, validation, candidate)
+    # Errors are compared across candidates, so all must be of one kind.
+    one_step = validation.kind == "forward" and all(
+        solver.is_dual(one.kernel, one.rows, one.rank) for one in candidates
+    )
+    for one in candidates:
+        solver.check_room(one.kernel, one.rows, one.rank, eigen=not one_step)
+
+    with progress_bar(solver.runtime.progress, None, "validation fits") as bar:
+        # Shorter length scales need more centres, so they grow only while shortening has helped.
+        for _, siblings in groupby(candidates, lambda one: id(one.targets)):
+            leader, worthwhile = np.inf, True
+            for candidate in reversed(list(siblings)):
+                history: list[np.ndarray] = []
+                while True:
+                    nearly_exact = _score_path(solver, validation, candidate, one_step)
+                    history.append(candidate.least[candidate.targets])
+                    bar.update()
+                    may_grow = worthwhile and candidate.rank and not solver.n_centres
+                    if not may_grow or nearly_exact or _has_settled(history, leader):
+                        break
+                    if not _grow(solver, validation, candidate):
+                        break
+                least = candidate.least[candidate.targets]
+                worthwhile &= bool((least <= (1 + _SMALL_GAIN) * leader).any())
+                leader = np.minimum(leader, least)
+    if validation.kind == "forward":
+        how = "one step ahead" if one_step else f"in {_FORWARD_FOLDS} expanding folds"
+        return f"forward validation on the later half, {how}"
+    if validation.folds is None:
+        return "leave-one-out validation"
+    return f"validation on {len(validation.folds.train)} folds"
+
+
+def _first_rank(solver: Solver, validation: Validation, candidate: Candidate) -> int | None:
+    kernel, rows = candidate.kernel, candidate.rows
+    if solver.n_centres or solver.name == "exact":
+        return solver.rank_for(kernel, rows)
+    quick = rows.n <= _EXACT_ROWS[validation.kind] or (
+        solver.uses_features(kernel, rows)
+        and (kernel.rank(rows.X.shape[1]) or 0) <= _MOST_CENTRES[validation.kind]
+    )
+    return None if solver.name == "auto" and quick else FEWEST_CENTRES
+
+
+def _has_settled(history: list[np.ndarray], leader: Any) -> bool:
+    """Whether a higher rank is pointless: it gains little, or will not catch the leader."""
+    if len(history) < 3 or not np.isfinite(history[-3:]).all():
+        return False
+    earlier, gain = -np.diff(history[-3:], axis=0)
+    flat = np.maximum(earlier, gain) <= _SMALL_GAIN * history[-1]  # one flat step may be chance
+    hopeless = (gain < earlier / 2) & (history[-1] - gain > leader)
+    return bool((flat | hopeless).all())
+
+
+def _grow(solver: Solver, validation: Validation, candidate: Candidate) -> bool:
+    """Double the rank, unless the exact fit is the better buy or the rank is at its limit."""
+    assert candidate.rank is not None
+    rows, rank = candidate.rows, 2 * candidate.rank
+    may_be_exact = solver.name == "auto" and solver.exact_fits(candidate.kernel, rows)
+    if may_be_exact and validation.kind == "loo" and rank > rows.n / 3:
+        _descend_exactly(solver, candidate)
+    elif candidate.rank >= rows.n:
+        candidate.rank = None if may_be_exact else candidate.rank
+    elif rank > _MOST_CENTRES[validation.kind] or not solver.has_room_for(rank):
+        candidate.capped = True
+    elif np.isfinite(candidate.least).any():
+        candidate.rank = rank
+        return True
+    return False
+
+
+def _score_path(
+    solver: Solver, validation: Validation, candidate: Candidate, one_step: bool
+) -> bool:
+    """Record the errors at the candidate's rank, and say whether that is as good as exact."""
+    kernel, run = candidate.kernel, solver.runtime.run
+    dual = solver.is_dual(kernel, candidate.rows, candidate.rank)
+    X, Y, weights, n = candidate.rows.padded(dual)
+    if candidate.alphas is None:
+        candidate.alphas = _GRID * (run(Program.of(_trace), kernel, X, weights) or weights.sum())
+
+    kind, masks = validation.kind, validation.folds
+    if one_step:
+        masks = np.arange(n) >= n // 2
+    elif kind == "forward":
+        masks = _expanding_folds(n, cumulative=dual)
+        kind = "folds" if dual else "expanding"
+    if masks is not None:
+        masks = np.pad(masks, [(0, 0)] * (np.ndim(masks) - 1) + [(0, len(X) - n)])
+    centres = solver.centres(candidate.rows, candidate.rank)
+    program = Program.of(_path, hot=True, dual=dual, kind=kind)
+    path = run(program, kernel, X, Y, weights, centres, candidate.alphas, masks)
+    candidate.record(path.errors)
+    smallest = candidate.alphas[candidate.best[candidate.targets]].min()
+    return bool(path.missed <= _SMALL_MISS * smallest)
+
+
+def _descend_exactly(solver: Solver, candidate: Candidate) -> None:
+    """Walk downhill from the low-rank optimum: a few factorisations, not an eigendecomposition."""
+    X, Y, weights, _ = candidate.rows.padded(dual=True)
+    space = Dual.of(candidate.kernel, X, weights)
+    errors = np.full_like(candidate.errors, np.nan)
+    tried: set[int] = set()
+    wanted = set(candidate.best[candidate.targets])
+    while wanted:
+        for place in wanted:
+            alpha = candidate.alphas[place]
+            errors[place] = solver.runtime.run(Program.of(_loo_error, hot=True), space, Y, alpha)
+        tried |= wanted
+        candidate.record(errors)
+        near = candidate.best[candidate.targets] + np.array([[-1], [0], [1]])
+        wanted = set(near.clip(0, len(errors) - 1).ravel()) - tried
+    candidate.rank = None
+
+
+def _expanding_folds(n: int, cumulative: bool) -> Folds:
+    """Test blocks that tile the later half. Each fold trains on what precedes its block."""
+    edges = np.r_[0, np.linspace(n // 2, n, _FORWARD_FOLDS + 1).astype(int)][:, None]
+    blocks = (edges[:-1] <= np.arange(n)) & (np.arange(n) < edges[1:])
+    return Folds(np.arange(n) < edges[1:-1] if cumulative else blocks[:-1], blocks[1:])
+
+
+def _trace(kernel: Kernel, X: Any, weights: Any) -> Any:
+    return abs(weights @ kernel.diagonal(X))
+
+
+def _path(
+    kernel: Kernel,
+    X: Any,
+    Y: Any,
+    weights: Any,
+    centres: Any,
+    alphas: Any,
+    masks: Any,
+    *,
+    dual: bool,
+    kind: str,
+) -> Path:
+    space = make_space(kernel, X, weights, centres, dual)
+    if kind == "loo":
+        return loo_path(space, Y, alphas)
+    if kind == "forward":
+        return forward_path(space, Y, alphas, masks)
+    return fold_path(space, Y, alphas, Folds(*masks), expanding=kind == "expanding")
+
+
+def _loo_error(space: Dual, Y: Any, alpha: Any) -> Any:
+    residuals = space.loo_residuals(space.factor(alpha), Y)
+    return space.weights @ residuals**2 / space.weights.sum()

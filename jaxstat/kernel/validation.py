@@ -1,0 +1,107 @@
+"""Validation errors for a whole grid of penalties at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxstat.kernel.spaces import Dual, Primal, Space
+
+_COLUMNS = 1024  # penalties times targets that share a matrix product
+
+
+class Path(NamedTuple):
+    errors: Array  # (penalties, targets) weighted mean squares; NaN where G + αI is indefinite
+    missed: Array  # the trace of the kernel matrix that a low-rank space leaves out
+
+
+class Folds(NamedTuple):
+    """Factors of the row weights."""
+
+    train: Array  # (folds, n)
+    test: Array  # (folds, n)
+
+
+def loo_path(space: Space, Y: Array, alphas: Array) -> Path:
+    """Leave-one-out errors, from one eigendecomposition."""
+    gram = space.gram()
+    vectors, filters = _spectrum(gram, alphas)
+    scores = vectors.T @ space.project(Y)
+    if isinstance(space, Dual):
+        diagonals = filters @ jnp.square(vectors).T
+        sums = _squared_errors(lambda fit: fit, vectors, scores, filters, 1 / diagonals**2)
+    else:
+        directions = space.expand(vectors)
+
+        def on_block(values: Array, weights: Array, Y: Array) -> Array:
+            features = values @ directions
+            leverages = weights * (filters @ jnp.square(features).T)
+            factors = weights / (1 - leverages) ** 2
+            return _squared_errors(lambda fit: Y.T - fit, features, scores, filters, factors)
+
+        sums = space.basis.sum(on_block, space.X, space.weights, Y)
+    return Path(sums / space.weights.sum(), _missed(space, gram))
+
+
+def fold_path(space: Space, Y: Array, alphas: Array, folds: Folds, expanding: bool = False) -> Path:
+    """Errors on the test rows, from an eigendecomposition for each fold.
+
+    With ``expanding``, which needs a primal space, a fold trains on the earlier folds' training
+    rows as well as its own. The folds then share one pass over the rows.
+    """
+
+    def add_fold(earlier: tuple[Array, Array], fold: Folds) -> tuple[tuple[Array, Array], Path]:
+        train = space.with_rows(space.X, space.weights * fold.train)
+        own = train.gram()
+        gram = own + expanding * earlier[0]
+        projected = train.project(Y) + expanding * earlier[1]
+        vectors, filters = _spectrum(gram, alphas)
+        directions, scores = train.expand(vectors), vectors.T @ projected
+
+        def on_block(values: Array, weights: Array, Y: Array) -> Array:
+            factors = jnp.broadcast_to(weights, (len(alphas), len(weights)))
+            features = values @ directions
+            return _squared_errors(lambda fit: Y.T - fit, features, scores, filters, factors)
+
+        sums = space.basis.sum(on_block, space.X, space.weights * fold.test, Y)
+        return (gram, projected), Path(sums, _missed(train, own))
+
+    size = space.basis.size(space.X)
+    nothing = jnp.zeros((size, size), Y.dtype), jnp.zeros((size, Y.shape[1]), Y.dtype)
+    paths = lax.scan(add_fold, nothing, folds)[1]
+    missed = paths.missed.sum() if expanding else paths.missed.max()
+    return Path(paths.errors.sum(0) / (space.weights * folds.test).sum(), missed)
+
+
+def forward_path(space: Dual, Y: Array, alphas: Array, scored: Array) -> Path:
+    """One-step errors on the ``scored`` rows, from a Cholesky factor for each penalty."""
+    shares = space.weights * scored / (space.weights @ scored)
+    errors = lax.map(lambda a: shares @ space.forward_errors(space.factor(a), Y) ** 2, alphas)
+    return Path(errors, jnp.zeros((), Y.dtype))
+
+
+def _spectrum(gram: Array, alphas: Array) -> tuple[Array, Array]:
+    """G's eigenvectors, and the (penalties, size) eigenvalues of each (G + αI)⁻¹."""
+    values, vectors = jnp.linalg.eigh(gram, symmetrize_input=False)
+    definite = values[0] + alphas[:, None] / 2 > 0
+    return vectors, jnp.where(definite, 1 / (values + alphas[:, None]), jnp.nan)
+
+
+def _squared_errors(
+    error: Callable, features: Array, scores: Array, filters: Array, factors: Array
+) -> Array:
+    """Σ factor · error(fit)² over the rows, for each penalty and target."""
+
+    def one(penalty: tuple[Array, Array]) -> Array:
+        shrinkage, factor = penalty
+        return (jnp.square(error((scores.T * shrinkage) @ features.T)) * factor).sum(1)
+
+    together = len(filters) * scores.shape[1] <= _COLUMNS
+    return lax.map(one, (filters, factors), batch_size=len(filters) if together else None)
+
+
+def _missed(space: Space, gram: Array) -> Array:
+    if not isinstance(space, Primal) or space.whitener is None:
+        return jnp.zeros((), gram.dtype)
+    return space.weights @ space.basis.kernel.diagonal(space.X) - jnp.trace(gram)
