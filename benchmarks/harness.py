@@ -15,6 +15,10 @@ from statistics import median
 import numpy as np
 
 
+def absolute_difference(answer, expected):
+    return np.abs(answer - expected)[~np.isnan(expected)]
+
+
 @dataclass(frozen=True)
 class Case:
     """``ours(data, device)`` and each ``peer(data)`` go from NumPy arrays to a NumPy answer.
@@ -29,6 +33,8 @@ class Case:
     ours: Callable  # picklable, and imports jaxstat itself, so that a first call can be timed
     peers: Mapping[str, Callable] = field(default_factory=dict)
     tolerance: float = 1e-6
+    difference: Callable = absolute_difference
+    peer_memory: bool = False  # whether to measure it too, in a process of its own
     rounds: int = 5
     gpu_sized: bool = False
 
@@ -42,7 +48,7 @@ def timed(function, *args, **options):
 
 def measure(case, device):
     """Run a case, with each round on fresh data, and report on it."""
-    first_call, peak_gb = _first_call(case, device)
+    first_call, peak_gb = _first_call(case.ours, case.data(0), device)
     case.ours(case.data(0), device)
     ours, theirs, missing, worst = [], {name: [] for name in case.peers}, {}, 0.0
     for seed in range(1, case.rounds + 1):
@@ -56,7 +62,7 @@ def measure(case, device):
             except ModuleNotFoundError as error:
                 missing[name] = error.name
                 continue
-            difference = np.abs(answer - expected)[~np.isnan(expected)].max()
+            difference = case.difference(answer, expected).max()
             if not difference <= case.tolerance:
                 raise AssertionError(f"{case.name}: differs from {name} by {difference:.2g}")
             theirs[name].append(seconds)
@@ -73,6 +79,10 @@ def measure(case, device):
             lines.append(f"  {name}: missing (no module {missing[name]})")
         else:
             lines.append(f"  {name}: {median(seconds):.4g} s, {median(seconds) / later:.1f}x")
+            if case.peer_memory:
+                lines[-1] += (
+                    f", peak memory {_first_call(case.peers[name], case.data(0))[1]:.2f} GB"
+                )
     if any(theirs.values()):
         lines.append(f"  answers agree to {worst:.1g}")
     return "\n".join(lines)
@@ -92,9 +102,9 @@ start = time.perf_counter()
 import numpy
 imported = time.perf_counter() - start
 with open(sys.argv[1], "rb") as file:
-    ours, data, device = pickle.load(file)
+    function, args = pickle.load(file)
 start = time.perf_counter()
-ours(data, device)
+function(*args)
 seconds = imported + time.perf_counter() - start
 with open("/proc/self/status") as file:  # ru_maxrss would count the parent's memory too
     peak_kb = next(int(line.split()[1]) for line in file if line.startswith("VmHWM"))
@@ -102,10 +112,10 @@ print(seconds, peak_kb * 1024 / 1e9)
 """
 
 
-def _first_call(case, device):
+def _first_call(function, *args):
     """Seconds and peak host memory in a new process, on Linux. Reading the data is not timed."""
     with tempfile.NamedTemporaryFile() as file:
-        pickle.dump((case.ours, case.data(0), device), file)
+        pickle.dump((function, args), file)
         file.flush()
         # This process may hold most of a GPU's memory already.
         environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

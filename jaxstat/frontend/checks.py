@@ -50,8 +50,8 @@ def check_same_scale(
     ]
     if details:
         raise ValueError(
-            f"{argument} is on a different scale from {first}: {'; '.join(details)}. Was a scaler, or a "
-            "change of units, applied to only one of them? In a Pipeline, set "
+            f"{argument} is on a different scale from {first}: {'; '.join(details)}. Was a "
+            "scaler, or a change of units, applied to only one of them? In a Pipeline, set "
             f"transform_input=['{argument}']."
         )
 

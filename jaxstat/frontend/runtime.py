@@ -131,6 +131,8 @@ def _jitted(program: Program, on_cpu: bool) -> Any:
     options: dict[str, Any] = {}
     if on_cpu and not jax.config.read("jax_disable_most_optimizations"):
         options["xla_backend_optimization_level"] = 1  # runs as fast as 3, and compiles faster
+    if on_cpu and program.hot:
+        options["xla_cpu_prefer_vector_width"] = 512  # where the processor has it
     if on_cpu and not program.hot and jax.__version_info__ < (0, 11):
         # Matrix products do the work, and the older emitters compile the rest in half the time.
         options["xla_cpu_use_fusion_emitters"] = False

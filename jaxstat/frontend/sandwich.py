@@ -71,6 +71,7 @@ class Variance(NamedTuple):
     name: str
     hac: HAC | None
     units: Units
+    most_df: float = np.inf  # if the variance rests on few rows, as a density does
 
     @classmethod
     def of(cls, cov_type: Any, units: Units, by_row: str, by_cluster: str) -> "Variance":
@@ -101,7 +102,7 @@ class Variance(NamedTuple):
     @property
     def df(self) -> float:
         """The degrees of freedom of t quantiles: infinite without clusters."""
-        return min((float(way.max()) for way in self.units.groups), default=np.inf)
+        return min([self.most_df, *(float(way.max()) for way in self.units.groups)])
 
     def correction(self, n_parameters: int) -> float:
         """The factor for the degrees of freedom that the parameters take."""

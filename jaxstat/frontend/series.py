@@ -20,8 +20,11 @@ def as_series(values: Any, argument: str) -> pd.DataFrame:
         frame = column.to_frame(argument if column.name is None else column.name)
     else:
         table = as_table(values, argument)
-        frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(np.asarray(table))
-    dated = [name for name, column in frame.items() if _holds_dates(column)]
+        frame = (
+            table if isinstance(table, pd.DataFrame) else pd.DataFrame(np.array(table), copy=False)
+        )
+    others = (name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub")
+    dated = [name for name in others if _holds_dates(frame[name])]
     if len(dated) == 1 and frame.shape[1] > 1:
         frame = frame.set_index(dated[0])
     if len(frame) == 0:

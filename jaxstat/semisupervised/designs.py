@@ -14,7 +14,7 @@ Columns = dict[str, Any]
 def two_samples(
     draw: Callable[[np.random.Generator, int], Columns], n: int, N: int, truth: Any
 ) -> Design:
-    """``draw(rng, rows)`` gives ``y`` and other arguments of ``fit``. The last N rows lose their y."""
+    """``draw(rng, rows)`` gives arguments of ``fit``. The last N rows lose their y."""
 
     def sample(rng: np.random.Generator) -> Columns:
         columns = draw(rng, n + N)

@@ -18,6 +18,12 @@ def below(theta: Array, prediction: Array, cuts: Array) -> Array:
     return (prediction <= cuts).astype(theta.dtype).ravel()
 
 
+def likely_below(theta: Array, row: tuple, args: tuple[Array, Array]) -> Array:
+    """For quantile regression: its equations, averaged over a logistic error in the prediction."""
+    (x, prediction, _), (tau, scale) = row, args
+    return x * (jax.nn.sigmoid((x @ theta - prediction) / scale) - tau)
+
+
 @dataclass(frozen=True)
 class AgainstReference:
     """For a U-statistic: twice the mean kernel against rows that are the same for both samples."""

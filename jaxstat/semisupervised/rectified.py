@@ -1,16 +1,19 @@
 """Estimating equations that the unlabelled rows have corrected."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxstat.engine.solve import Solution, Step, descend, refit
 from jaxstat.engine.status import status_of
 from jaxstat.mestimation.equations import Equations, Sample
 from jaxstat.semisupervised.features import Constants, Features
+
+_RELAXATIONS = 40
 
 
 class Correction(NamedTuple):
@@ -45,6 +48,8 @@ def solve_corrected(
         own = correction.inverse @ equations.total_psi(theta, supervised)
         return own + correction.slopes @ gap - correction.level
 
+    if equations.solver is not None:
+        return relax(miss, start)
     if not careful:
         eye = jnp.eye(len(start), dtype=start.dtype)
         return refit(miss, start, eye, correction.metric, tolerance=1e-7, symmetric=False)
@@ -59,6 +64,16 @@ def solve_corrected(
     return descend(propose, start, 100)[0]
 
 
+def relax(miss: Callable[[Array], Array], start: Array) -> Solution:
+    """Where a function with small jumps, and a slope near I, changes sign. The steps shorten."""
+
+    def step(count: Array, theta: Array) -> Array:
+        return theta - miss(theta) / (1 + count / 3)
+
+    theta = lax.fori_loop(0, _RELAXATIONS, step, start)
+    return Solution(theta, status_of(jnp.isfinite(theta.sum())))
+
+
 class Anchoring(NamedTuple):
     """The ``args`` of ``Rectified``."""
 
@@ -67,6 +82,7 @@ class Anchoring(NamedTuple):
     slopes: Array  # (p, scores), on the scale of ψ
     jacobian: Array  # (p, p) how the unlabelled rows' term moves with θ
     theta: Array
+    inverse: Array  # (p, p) S⁻¹
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +100,8 @@ class Rectified(Equations):
 
     @classmethod
     def of(cls, base: Equations, features: Features | None) -> "Rectified":
-        solver = None if base.solver is None else _Tilted(base)
-        return cls(any_dtype=base.any_dtype, solver=solver, base=base, features=features)
+        smooth = cls(any_dtype=base.any_dtype, base=base, features=features)
+        return smooth if base.solver is None else replace(smooth, solver=_Rough(smooth))
 
     def psi(self, theta: Array, row: Any, args: Anchoring) -> Array:
         block = jax.tree.map(lambda x: x[None], row)
@@ -100,13 +116,16 @@ class Rectified(Equations):
 
 
 @dataclass(frozen=True)
-class _Tilted:
-    """The exact solver of equations that are not smooth, for Σ w ψ = −Σ w tilt."""
+class _Rough:
+    """The solver for equations that are not smooth. With a tilt alone, the exact one serves."""
 
-    base: Equations
+    equations: Rectified
 
     def __call__(self, sample: Sample, init: Array) -> Solution:
-        assert self.base.solver is not None
+        equations = self.equations
+        if equations.features is not None:
+            return relax(lambda x: sample.args.inverse @ equations.total_psi(x, sample), init)
+        assert equations.base.solver is not None
         ((own, _, tilt),), weights = sample.rows.data, sample.rows.weights
         supervised = Sample(sample.rows._replace(data=(own,)), sample.args.args)
-        return self.base.solver(supervised, init, -jnp.tensordot(weights, tilt, 2))
+        return equations.base.solver(supervised, init, -jnp.tensordot(weights, tilt, 2))

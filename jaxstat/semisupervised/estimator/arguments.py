@@ -9,6 +9,8 @@ from jaxstat.frontend.chunks import as_source, read_chunks
 from jaxstat.frontend.columns import named_columns
 from jaxstat.frontend.rows import check_aligned
 from jaxstat.frontend.tables import as_table, has_names, select
+from jaxstat.mestimation.estimator.custom import MEstimator, ZEstimator
+from jaxstat.mestimation.estimator.summaries import OneSample
 from jaxstat.semisupervised.estimator.laws import CovariateLaw, KnownMeans
 
 _PER_ROW = "X", "predictions", "sample_weight", "groups", "offset", "treatment", "instruments"
@@ -87,13 +89,17 @@ class Arguments:
 
 def reads_covariates(estimator: Any) -> bool:
     """Whether the estimator is fitted as ``fit(X, y)``, and not as ``fit(y)``."""
-    if function := getattr(estimator, "loss", None) or getattr(estimator, "psi", None):
-        if callable(function):
-            try:
-                inspect.signature(function).bind("params", "x", "y", *estimator.args)
-            except TypeError:
-                return False
-    return "X" in inspect.signature(estimator.fit).parameters or callable(function)
+    if isinstance(estimator, OneSample):
+        return False
+    try:
+        if isinstance(estimator, MEstimator | ZEstimator):
+            function = estimator.loss if isinstance(estimator, MEstimator) else estimator.psi
+            inspect.signature(function).bind("params", "x", "y", *estimator.args)
+        else:
+            inspect.signature(estimator.fit).bind_partial("X", "y")
+    except TypeError:
+        return False
+    return True
 
 
 def _marked(value: Any, X: Any) -> Any:

@@ -56,15 +56,15 @@ def candidates_of(
     families: Families,
     bases: tuple[Basis, ...],
     n_scores: int,
-    own: np.ndarray | None,
+    own: np.ndarray,
     alone: bool,
 ) -> list[Candidate]:
     """From the simplest up. ``own`` has each coordinate's columns; ``alone`` adds bare bases."""
     ends = n_scores + np.cumsum([basis.width for basis in bases])
     places = {x: np.arange(end - x.width, end) for x, end in zip(bases, ends, strict=True)}
     scores = np.arange(n_scores)
-    found = [] if own is None else [Candidate("own predictions", own)]
-    if n_scores and (own is None or own.shape != (1, n_scores)):
+    found = [Candidate("own predictions", own)] if own.size else []
+    if n_scores and own.shape != (1, n_scores):
         found.append(Candidate("predictions", scores[None]))
     for name, family in families.items():
         columns = np.concatenate([places[basis] for basis in family])

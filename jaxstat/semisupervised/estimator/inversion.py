@@ -1,6 +1,6 @@
-"""Intervals for a quantile, as the values at which a score test of the distribution function passes.
+"""A quantile's interval, as the values at which a score test of the distribution function passes.
 
-They need no density. The indicator of each value gets slopes of its own.
+It needs no density. The indicator of each value gets slopes of its own.
 """
 
 from bisect import bisect_left

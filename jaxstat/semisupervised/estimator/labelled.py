@@ -18,6 +18,7 @@ class Influence(NamedTuple):
     by_row: np.ndarray  # (rows, p) contributions, which add up to 0
     plain: np.ndarray  # (padded units, p) the same, by unit
     adjusted: np.ndarray  # as the supervised variance has them
+    inverse: np.ndarray  # (p, p) S⁻¹
 
 
 class Labelled:
@@ -41,7 +42,7 @@ class Labelled:
             raise ValueError(
                 f"At least 3 labelled rows or clusters are needed, not {self.n_units}."
             )
-        self.influence, self.inverse = self.expand(self.theta)
+        self.influence = self.expand(self.theta)
 
     @property
     def effective_size(self) -> float:
@@ -78,8 +79,7 @@ class Labelled:
             / scale[:, None]
         )
 
-    def expand(self, theta: np.ndarray) -> tuple[Influence, np.ndarray]:
-        """The influence at θ, and S⁻¹."""
+    def expand(self, theta: np.ndarray) -> Influence:
         power, n = self.variance.power, len(self.weights)
         clusters = pad_rows(self.clusters) if power and self.clusters is not None else None
         program = Program.of(
@@ -91,7 +91,7 @@ class Labelled:
         plain, adjusted, inverse = self.runtime.run(program, self.setup.problem, theta, clusters)
         by_row = plain[:n] - np.outer(self.weights, plain.sum(0))
         by_unit = self.unit_sums(by_row)
-        return Influence(by_row, by_unit, by_unit if adjusted is None else adjusted), inverse
+        return Influence(by_row, by_unit, by_unit if adjusted is None else adjusted, inverse)
 
     def unit_sums(self, by_row: np.ndarray) -> np.ndarray:
         return pad_weights(by_row if self.clusters is None else sum_within(by_row, self.clusters))

@@ -13,7 +13,7 @@ _SCATTER = np.uint32(1779033703)  # deals unlabelled rows to folds, unrelated to
 
 
 class CrossFit:
-    """A model for each fold and coordinate. An unlabelled row gets one fold's, as a labelled does."""
+    """A model for each fold and coordinate. Every row, labelled or not, gets one fold's."""
 
     def __init__(
         self,

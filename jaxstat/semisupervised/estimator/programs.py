@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxstat.engine.rows import block_rows
 from jaxstat.engine.solve import Solution
 from jaxstat.mestimation.contributions import plain_contributions
 from jaxstat.mestimation.equations import Equations, Sample, Sums
@@ -53,7 +54,8 @@ def tabulate(
 
 def total(theta: Array, part: Problem, wanted: Array, *, features: Features) -> Array:
     """The part's mean of the features."""
-    return features.total(theta, part.sample(), wanted)
+    width = sum(x[0].size for x in jax.tree.leaves(part.data))
+    return features.total(theta, part.sample(block_rows() * max(1, 16 // width)), wanted)
 
 
 def fitted_values(
@@ -141,8 +143,11 @@ def solve_exactly(
     return equations.solver(problem.sample(), start, level)
 
 
-def inspect_rows(problem: Problem, theta: Array, *, equations: Equations) -> tuple[Array, Array]:
-    """Each row's (rows, p) ψ, and S."""
-    sample = problem.sample()
-    by_row = sample.rows.map(lambda _, block: equations.row_psi(theta, block, problem.args).T)
-    return by_row, jax.jacfwd(equations.total_psi)(theta, sample)
+def row_equations(problem: Problem, theta: Array, *, equations: Equations) -> Array:
+    """(rows, p)."""
+    return problem.sample().rows.map(lambda _, x: equations.row_psi(theta, x, problem.args).T)
+
+
+def score_slopes(theta: Array, part: Problem, *, features: Features) -> Array:
+    """The (scores, p) derivative of their mean."""
+    return jax.jacfwd(features.total_scores)(theta, part.sample())

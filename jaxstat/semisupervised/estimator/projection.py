@@ -1,17 +1,32 @@
 """The default estimator: leave-one-out ridge, and a solved equation."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxstat.mestimation.estimator.programs import Problem
 from jaxstat.semisupervised import ridge
 from jaxstat.semisupervised.estimator import solving
 from jaxstat.semisupervised.estimator.labelled import Influence
 from jaxstat.semisupervised.estimator.samples import Samples, Table
 from jaxstat.semisupervised.estimator.selection import Choice, Selector, project
+from jaxstat.semisupervised.features import Features
 
 _TOLERANCE = 1e-3  # of the solved equation, in supervised standard errors
-ROUNDS = 2  # for equations that are not smooth, whose influence values change with θ by jumps
+
+
+class Moving(NamedTuple):
+    """The part of the correction that depends on θ, which the bootstrap solves again."""
+
+    slopes: np.ndarray  # (p, scores)
+    features: Features
+    rows: Problem
+    pilot: Problem
+
+    @classmethod
+    def of(cls, samples: Samples, slopes: np.ndarray) -> "Moving | None":
+        return cls(slopes, samples.features, samples.ours, samples.pilot) if slopes.any() else None
 
 
 @dataclass
@@ -22,7 +37,8 @@ class Estimate:
     cov: np.ndarray
     contributions: np.ndarray  # (rows, p)
     outside: np.ndarray  # (p, p) the covariance of the unlabelled part
-    slopes: np.ndarray | None = None  # (p, scores) if the equation was solved with the scores
+    inverse: np.ndarray  # (p, p) S⁻¹
+    moving: Moving | None = None
     choices: list[Choice] = field(default_factory=list)
     gap: np.ndarray | None = None  # of the features: the labelled mean less the pooled mean
     facts: dict[str, str] = field(default_factory=dict)
@@ -36,46 +52,54 @@ class Estimate:
 
 def estimate(selector: Selector, n_moving: int) -> Estimate | None:
     """The first ``n_moving`` features depend on θ. None if the equation has no solution."""
+    labelled = selector.samples.labelled
+    found = _estimate_from(labelled.theta, labelled.influence, selector, n_moving)
+    if found is None or not found.choices or labelled.setup.equations.solver is None:
+        return found
+    # These influence values change with θ by jumps, so the slopes need the better θ.
+    return _estimate_from(found.theta, labelled.expand(found.theta), selector, n_moving)
+
+
+def _estimate_from(
+    start: np.ndarray, influence: Influence, selector: Selector, n_moving: int
+) -> Estimate | None:
     samples, labelled = selector.samples, selector.samples.labelled
-    rough = labelled.setup.equations.solver is not None
-    at, influence, mean, have = labelled.theta, labelled.influence, None, False
-    for round_number in range(ROUNDS if rough else 1):
-        table, units = samples.tabulate(at), selector.units(influence)
-        choices = selector.choose(table, units)
-        if not choices:
-            return supervised(samples)
-        wanted = _bases_used(samples, choices, len(table.mean))
-        if mean is None or n_moving or (wanted & ~have).any():
-            mean, have = samples.mean(at, wanted), wanted
-        gap = samples.share * (table.mean - mean)
-        back = np.linalg.inv(labelled.axes).T
-        slopes, held_out = (x @ back for x in project(choices, units.values, gap))
-        shift = labelled.shares @ held_out
+    table, units = samples.tabulate(start), selector.units(influence)
+    choices = selector.choose(table, units)
+    if not choices:
+        return supervised(samples)
+    mean = samples.mean(start, _bases_used(samples, choices, len(table.mean)))
+    gap, back = samples.share * (table.mean - mean), np.linalg.inv(labelled.axes).T
+    projection = ridge.Projection(*(x @ back for x in project(choices, units.values, gap)))
+    shift = labelled.shares @ projection.held_out
 
-        moving = samples.share * slopes[:n_moving].T
-        if rough:
-            theta = solving.solve_exactly(samples, shift)
-        elif moving.any():
-            level = moving @ (table.mean - mean)[:n_moving] - shift
-            theta = solving.solve(samples, moving, level, at, mean[:n_moving], _TOLERANCE)
-        else:
-            theta = labelled.theta - shift
-        if theta is None:
-            return None
-        if rough and round_number + 1 < ROUNDS:
-            at, influence = theta, labelled.expand(theta)[0]
-
-    found = assemble(samples, theta, influence, table, ridge.Projection(slopes, held_out), at)
-    found.slopes = moving if moving.any() and not rough else None
-    found.choices, found.gap = choices, gap
-    return found
+    slopes = samples.share * projection.slopes[:n_moving].T
+    if slopes.any():
+        level = slopes @ (table.mean - mean)[:n_moving] - shift
+        theta = solving.solve(
+            samples, influence.inverse, slopes, level, start, mean[:n_moving], _TOLERANCE
+        )
+    elif labelled.setup.equations.solver is not None:
+        theta = solving.solve_exactly(samples, -np.linalg.solve(influence.inverse, shift))
+    else:
+        theta = start - shift
+    if theta is None:
+        return None
+    found = assemble(samples, theta, influence, table, projection, start)
+    return replace(found, moving=Moving.of(samples, slopes), choices=choices, gap=gap)
 
 
 def supervised(samples: Samples) -> Estimate:
     """With no use of the unlabelled rows."""
     labelled, d = samples.labelled, samples.labelled.influence.adjusted
     cov = labelled.factor * d.T @ d
-    return Estimate(labelled.theta, cov, labelled.influence.by_row, np.zeros_like(cov))
+    return Estimate(
+        labelled.theta,
+        cov,
+        labelled.influence.by_row,
+        np.zeros_like(cov),
+        labelled.influence.inverse,
+    )
 
 
 def assemble(
@@ -101,7 +125,7 @@ def assemble(
     by_row = fitted * labelled.weights[:, None]
     by_row += labelled.spread(taken - labelled.unit_sums(by_row))
     ours, theirs = (labelled.factor * d.T @ d for d in (influence.adjusted - taken, outside))
-    return Estimate(theta, ours + theirs, influence.by_row - by_row, theirs)
+    return Estimate(theta, ours + theirs, influence.by_row - by_row, theirs, influence.inverse)
 
 
 def _bases_used(samples: Samples, choices: list[Choice], n_features: int) -> np.ndarray:

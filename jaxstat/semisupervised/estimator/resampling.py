@@ -11,32 +11,31 @@ from jaxstat.mestimation.estimator.setup import Setup
 from jaxstat.semisupervised.estimator import programs
 from jaxstat.semisupervised.estimator.labelled import Labelled
 from jaxstat.semisupervised.estimator.projection import Estimate
-from jaxstat.semisupervised.features import Features
 from jaxstat.semisupervised.rectified import Anchoring, Rectified
 
 
-def rectified_setup(
-    runtime: Runtime, labelled: Labelled, estimate: Estimate, features: Features, rows: Problem
-) -> Setup:
+def rectified_setup(runtime: Runtime, labelled: Labelled, estimate: Estimate) -> Setup:
     """Its root is the estimate, and its rows make the estimate's contributions.
 
     The slopes stay as they are. Each row's tilt holds what was fitted without it, so the draws
     vary as much as the estimate does.
     """
-    setup, theta, n = labelled.setup, estimate.theta, len(labelled.weights)
-    jacobian, own = np.linalg.inv(labelled.inverse), setup.problem
-    solved = estimate.slopes is not None
-    equations = Rectified.of(setup.equations, features if solved else None)
+    setup, theta, moving = labelled.setup, estimate.theta, estimate.moving
+    jacobian, own = np.linalg.inv(estimate.inverse), setup.problem
+    anchoring = Anchoring(own.args, None, None, np.zeros_like(jacobian), theta, estimate.inverse)
+    if moving is not None:
+        program = Program.of(programs.score_slopes, features=moving.features)
+        slopes = jacobian @ moving.slopes
+        linear = -slopes @ runtime.run(program, theta, moving.pilot)
+        anchoring = anchoring._replace(constants=moving.rows.args, slopes=slopes, jacobian=linear)
+    equations = Rectified.of(setup.equations, moving and moving.features)
 
-    def problem(tilt: np.ndarray, linear: np.ndarray) -> Problem:
-        slopes, data, constants = None, None, None
-        if solved:
-            slopes, data, constants = jacobian @ estimate.slopes, rows.data, rows.args
-        anchoring = Anchoring(own.args, constants, slopes, linear, theta)
-        return Problem((own.data, data, pad_weights(tilt)), own.weights, anchoring)
+    def problem(tilt: np.ndarray) -> Problem:
+        rows = own.data, moving and moving.rows.data, pad_weights(tilt)
+        return Problem(rows, own.weights, anchoring)
 
-    bare = problem(np.zeros_like(estimate.contributions), np.zeros_like(jacobian))
-    psi, slope = runtime.run(Program.of(programs.inspect_rows, equations=equations), bare, theta)
     wanted = -estimate.contributions @ jacobian.T / labelled.weights[:, None]
-    tilt = wanted - labelled.weights @ wanted - psi[:n]
-    return replace(setup, equations=equations, problem=problem(tilt, jacobian - slope))
+    program = Program.of(programs.row_equations, equations=equations)
+    untilted = runtime.run(program, problem(np.zeros_like(wanted)), theta)[: len(wanted)]
+    tilt = wanted - labelled.weights @ wanted - untilted
+    return replace(setup, equations=equations, problem=problem(tilt))

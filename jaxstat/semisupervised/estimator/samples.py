@@ -38,7 +38,8 @@ class Samples:
     features: Features
     constants: Constants
     known_law: bool
-    complete: Callable[[Part], Part]  # adds any learner's guesses to unlabelled rows
+    pilot_rows: Rows
+    learner: Callable[[Part], Part] | None  # adds its guesses to unlabelled rows
 
     @cached_property
     def share(self) -> float:
@@ -46,14 +47,19 @@ class Samples:
         size = self.unlabelled.effective_size
         return 1.0 if self.known_law else size / (size + self.labelled.effective_size)
 
+    @property
+    def even(self) -> bool:
+        """Whether no sampled rows have weights or clusters."""
+        ours = self.labelled.clusters is None and not np.ptp(self.labelled.weights)
+        return ours and (self.known_law or self.unlabelled.buckets is None)
+
     @cached_property
     def ours(self) -> Problem:
         return self._problem(self.rows, self.labelled.weights)
 
     @cached_property
     def pilot(self) -> Problem:
-        pilot = self.complete(self.unlabelled.pilot)
-        return self._problem(pilot.rows, pilot.weights)
+        return self._problem(self.pilot_rows, self.unlabelled.pilot.weights)
 
     def tabulate(self, theta: np.ndarray) -> Table:
         program = Program.of(programs.tabulate, features=self.features)
@@ -75,16 +81,18 @@ class Samples:
             raise ValueError(_NOT_FINITE)
         return np.asarray(mean)
 
-    def sums(self, theta: np.ndarray) -> tuple[Sums, Sums]:
-        """Of one model's equations, over the labelled and over the unlabelled rows."""
-        program, total = Program.of(programs.score_sums, hot=True, features=self.features), None
+    def sums(self, theta: np.ndarray, labelled: bool) -> Sums:
+        """Of one model's equations, over the labelled or the unlabelled rows."""
+        program = Program.of(programs.score_sums, hot=True, features=self.features)
+        if labelled:
+            return self.runtime.run(program, theta, self.ours)
+        total = Sums(0, 0, 0, 0)
         for _, share, sums in self._each(program, theta):
-            factors = share, share, share, share**2
-            scaled = Sums(*(x * np.asarray(y) for x, y in zip(factors, sums, strict=True)))
-            total = scaled if total is None else jax.tree.map(np.add, total, scaled)
-        if total is None or not all(np.isfinite(x).all() for x in total[1:]):
+            terms = zip(total, (share, share, share, share**2), sums, strict=True)
+            total = Sums(*(so_far + factor * np.asarray(x) for so_far, factor, x in terms))
+        if not all(np.isfinite(x).all() for x in total[1:]):
             raise ValueError(_NOT_FINITE)
-        return self.runtime.run(program, theta, self.ours), total
+        return total
 
     def bucket_sums(self, theta: np.ndarray, centre: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         """Each bucket's contribution to the unlabelled mean of ``features @ slopes``."""
@@ -111,8 +119,9 @@ class Samples:
             yield self.unlabelled.pilot, 1.0, self.runtime.start(program, theta, self.pilot, *args)
             return
         size, last = capacity(self.unlabelled.longest), None
-        for part in map(self.complete, self.unlabelled.parts()):
-            problem = self._problem(part.rows, part.weights, size)
+        for part in self.unlabelled.parts():
+            rows = part.rows if self.learner is None else self.learner(part).rows
+            problem = self._problem(rows, part.weights, size)
             result = self.runtime.launch(program, theta, problem, *args)
             if last is not None:
                 yield last

@@ -14,7 +14,7 @@ from jaxstat.semisupervised.estimator.candidates import Candidate
 from jaxstat.semisupervised.estimator.labelled import Influence
 from jaxstat.semisupervised.estimator.samples import Samples, Table
 
-_WIDTH_STEP = 16  # candidates are padded to multiples of this, so that they share compiled code
+_NARROWEST, _WIDTH_STEP = 4, 16  # candidates are padded, so that they share compiled code
 _PARSIMONY = 0.002  # the share of the variance by which a candidate must beat the one before
 _MIXING_LOSS = 1.05
 
@@ -96,8 +96,8 @@ class Selector:
 
     def path(self, table: Table, units: programs.Units, candidate: Candidate) -> tuple:
         columns = candidate.columns
-        if len(columns) == 1:
-            short = -columns.shape[1] % _WIDTH_STEP
+        if len(columns) == 1 and columns.size > 1:
+            short = -columns.size % (_NARROWEST if columns.size <= _NARROWEST else _WIDTH_STEP)
             columns = np.pad(columns, [(0, 0), (0, short)], constant_values=len(table.mean))
         args = table.by_unit, table.pooled, columns, units, self.penalties
         return jax.tree.map(

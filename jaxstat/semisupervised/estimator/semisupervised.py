@@ -19,24 +19,28 @@ from jaxstat.frontend.tables import as_numbers
 from jaxstat.frontend.wald import Normal
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 from jaxstat.mestimation.estimator.resampling import Resampling
-from jaxstat.mestimation.estimator.summaries import Mean, Quantile
 from jaxstat.semisupervised import ridge
-from jaxstat.semisupervised.estimator import comparators, planning, projection
+from jaxstat.semisupervised.estimator import planning, ppi, projection, small_samples, unpenalised
 from jaxstat.semisupervised.estimator.arguments import Arguments
-from jaxstat.semisupervised.estimator.inversion import Distribution, Inverted
-from jaxstat.semisupervised.estimator.proportions import Proportion, Proportions
+from jaxstat.semisupervised.estimator.feature_plan import FeaturePlan
+from jaxstat.semisupervised.estimator.projection import Estimate
 from jaxstat.semisupervised.estimator.resampling import rectified_setup
+from jaxstat.semisupervised.estimator.samples import Samples
 from jaxstat.semisupervised.estimator.selection import Selector
 from jaxstat.semisupervised.estimator.study import PPI, Study
 
 METHODS = "auto", "safe", "efficient", "prediction", "learner", *PPI
+_UNSOLVED = (
+    "The corrected equation has no solution, so this is the supervised fit. There are too few "
+    "labels for this model."
+)
 
 
 class SemiSupervised(Resampling):
-    """Any estimator with influence values, sharpened by unlabelled rows. See docs/semisupervised.md.
+    """Any estimator with influence values, sharpened by unlabelled rows.
 
-    The labelled rows must be a random sample of the same law as the unlabelled ones, and no
-    prediction model may have been trained on them.
+    See docs/semisupervised.md. The labelled rows must be a random sample of the unlabelled rows'
+    law, and no prediction model may have been trained on them.
 
     Args:
         estimator: such as ``Mean()``, ``GLM("binomial")`` or your own ``MEstimator``.
@@ -102,7 +106,7 @@ class SemiSupervised(Resampling):
             X_unlabeled: a table, a memory map, a list of chunks or a function that yields them, or
                 a ``CovariateLaw``. The other unlabelled arguments may come in the same chunks.
             predictions: of y. For several models, a column each, or a list or a dict.
-            others: for the estimator's ``fit``, such as ``treatment``, with ``treatment_unlabeled``.
+            others: for the estimator's ``fit``, like ``treatment`` and ``treatment_unlabeled``.
         """
         penalties = self._check_options()
         given = {
@@ -117,7 +121,8 @@ class SemiSupervised(Resampling):
         runtime = self._runtime(X, X_unlabeled)
         with runtime.active():
             study = Study(self, runtime, Arguments.of(X, y, given | others))
-            self._record(study, self._estimate(study, penalties))
+            plan = FeaturePlan(study)
+            self._record(study, plan.samples, self._estimate(study, plan, penalties))
         self.devices_ = runtime.device_names
         return self
 
@@ -130,8 +135,13 @@ class SemiSupervised(Resampling):
             effective_labels=self._effective_labels(of).round().to_numpy(),
         )
         facts = {name.replace("Rows", "Labelled rows"): x for name, x in summary.facts.items()}
+        intervals = facts.pop("Intervals")
+        if self._tests is not None and of is None:
+            intervals = f"{100 * (1 - alpha):g}%, by a score test for quantiles and proportions"
         title = f"Semi-supervised {type(self.supervised_).__name__}"
-        return replace(summary, title=title, facts=facts | self._facts, table=table)
+        return replace(
+            summary, title=title, facts=facts | self._facts | {"Intervals": intervals}, table=table
+        )
 
     def labels_needed(
         self,
@@ -180,9 +190,7 @@ class SemiSupervised(Resampling):
         if scheme.get("block") is not None:
             raise ValueError("SemiSupervised needs independent rows, so it takes no block.")
         if scheme.get("refit", True):
-            fit._setup = rectified_setup(
-                self._runtime(), self._labelled, self._result, *self._scores
-            )
+            fit._setup = rectified_setup(self._runtime(), self._labelled, self._result)
         result = Resampling.bootstrap(fit, n_draws, of=of, random_state=key, **scheme)
         values, vectors = np.linalg.eigh(self._result.outside)
         noise = np.random.default_rng(key).standard_normal((n_draws, len(values)))
@@ -192,7 +200,7 @@ class SemiSupervised(Resampling):
     def _check_options(self) -> np.ndarray:
         """Also returns the penalties."""
         options.check_choice("method", self.method, METHODS)
-        options.check_choice("slopes", self.slopes, ("ridge", *comparators.SLOPES))
+        options.check_choice("slopes", self.slopes, ("ridge", *unpenalised.SLOPES))
         options.check_choice("missing", self.missing, MISSING)
         options.check_count("n_folds", self.n_folds, 2)
         if not callable(self.basis):
@@ -221,97 +229,58 @@ class SemiSupervised(Resampling):
             raise ValueError(f"penalty must be one or more positive numbers, not {self.penalty!r}.")
         return penalties.ravel()
 
-    def _estimate(self, study: Study, penalties: np.ndarray) -> projection.Estimate | None:
+    def _estimate(self, study: Study, plan: FeaturePlan, penalties: np.ndarray) -> Estimate | None:
         if self.method in PPI:
             if not study.target.aligned or study.rows.predictions.shape[1] > 1:
                 raise ValueError(
                     f"method={self.method!r} takes one model's predictions of y, for one of "
                     "jaxstat's estimators. For ATE it needs treatment_unlabeled."
                 )
-            return comparators.prediction_powered(
-                study.samples, self.method == "ppi++", study.target.moves
-            )
-        selector = Selector(study.samples, study.candidates, penalties)
+            return ppi.prediction_powered(plan.samples, self.method == "ppi++", study.target.moves)
+        selector = Selector(plan.samples, plan.candidates, penalties)
         if self.slopes != "ridge":
-            return comparators.unpenalised(selector, self.slopes)
-        return projection.estimate(selector, study.n_moving)
+            return unpenalised.estimate(selector, self.slopes)
+        return projection.estimate(selector, plan.n_scores if study.target.moves else 0)
 
-    def _record(self, study: Study, found: projection.Estimate | None) -> None:
-        samples, core, unlabelled = study.samples, study.core, study.unlabelled
-        unsolved = (
-            []
-            if found
-            else [
-                "The corrected equation has no solution, so this is the supervised fit. There are too "
-                "few labels for this model."
-            ]
-        )
-        self._result = result = found or projection.supervised(samples)
+    def _record(self, study: Study, samples: Samples, found: Estimate | None) -> None:
+        core, result = study.core, found or projection.supervised(samples)
         self._core, self._labelled, self._share = core, study.labelled, samples.share
-        self._setup, self._variance = core._setup, core._variance
-        self._scores = samples.features, samples.ours if result.slopes is not None else None
-        self._n_unlabelled = unlabelled.n_rows
-        self._notes = core._notes + unsolved + study.notes
-        self._make_tests()
-        self._theta, self._theta_cov = result.theta, result.cov
-        self.params_, self.param_names_ = (
-            np.array(self._setup.params(result.theta)),
-            core.param_names_,
-        )
-        self.supervised_, self.shift_p_value_ = study.supervised, study.shift_p_value
-        self.converged_ = core.converged_ and not unsolved
-        self.effective_labels_ = self._effective_labels().to_numpy()
+        self._setup, self._variance, self._tests = core._setup, core._variance, None
+        if self.method not in PPI and self.slopes == "ridge":
+            theta, self._tests = small_samples.score_tests(core, samples, result)
+            result = replace(result, theta=theta)
+            self._variance = core._variance._replace(most_df=small_samples.density_df(core))
+        self._result, self._theta, self._theta_cov = result, result.theta, result.cov
+        self._n_unlabelled = study.unlabelled.n_rows
+        self._notes = core._notes + [_UNSOLVED] * (found is None) + study.notes
+        self._facts = self._describe(study, result)
 
-        rows = "a known law" if samples.known_law else f"{unlabelled.n_rows:,}"
-        if unlabelled.n_missing:
-            rows += f", after dropping {unlabelled.n_missing:,} with missing values"
-        chosen = Counter(x.name for x in result.choices for _ in x.coordinates)
-        method = self.method + ("" if self.slopes == "ridge" else f", {self.slopes} slopes")
-        self._facts = {"Unlabelled rows": rows, "Method": method} | (
-            result.facts
-            or {"Features": "; ".join(name for name, _ in chosen.most_common()) or "none helped"}
-        )
-        for note in unsolved:
-            warn(note, ConvergenceWarning)
+        self.params_ = np.array(self._setup.params(result.theta))
+        self.param_names_, self.supervised_ = core.param_names_, study.supervised
+        self.converged_ = core.converged_ and found is not None
+        self.shift_p_value_ = study.shift_p_value
+        self.effective_labels_ = self._effective_labels().to_numpy()
+        if found is None:
+            warn(_UNSOLVED, ConvergenceWarning)
         for note in study.notes:
             warn(note)
 
-    def _make_tests(self) -> None:
-        """Quantiles, and the means of outcomes that are 0 or 1, get score tests."""
-        result, labelled, self._tests = self._result, self._labelled, None
-        if self.method in PPI or self.slopes != "ridge" or type(self._core) not in (Mean, Quantile):
-            return
-        y = np.asarray(self._setup.problem.data)[: len(labelled.weights)]
-        if isinstance(self._core, Quantile):
-            laws = [
-                Distribution(tau, y, labelled, self._share, result.choice_of(place), result.gap)
-                for place, tau in enumerate(self._setup.problem.args.tau)
-            ]
-            result.theta, self._tests = np.array([law.quantile() for law in laws]), (Inverted, laws)
-        elif (binary := np.flatnonzero(((y == 0) | (y == 1)).all(0))).size:
-            scores = {
-                j: Proportion(
-                    result.theta[j],
-                    y[:, j],
-                    result.contributions[:, j],
-                    labelled.weights,
-                    labelled.clusters,
-                    result.outside[j, j],
-                )
-                for j in binary
-            }
-            result.theta = result.theta.copy()
-            result.theta[binary], self._tests = (
-                result.theta[binary].clip(0, 1),
-                (Proportions, scores),
-            )
+    def _describe(self, study: Study, result: Estimate) -> dict[str, str]:
+        rows = "a known law" if study.arguments.law else f"{study.unlabelled.n_rows:,}"
+        if study.unlabelled.n_missing:
+            rows += f", after dropping {study.unlabelled.n_missing:,} with missing values"
+        use = self.method + ("" if self.slopes == "ridge" else f", {self.slopes} slopes")
+        chosen = Counter(choice.name for choice in result.choices for _ in choice.coordinates)
+        features = "; ".join(name for name, _ in chosen.most_common()) or "none helped"
+        return {"Unlabelled rows": rows, "Estimator": use} | (
+            result.facts or {"Features": features}
+        )
 
     def _normal(self, of: Callable | None = None, contrast: Any = None) -> Normal:
         normal = super()._normal(of, contrast)
         if self._tests is None or of is not None or contrast is not None:
             return normal
-        kind, tests = self._tests
-        return kind(normal.estimate, normal.cov, normal.df, tests)
+        return self._tests(normal.estimate, normal.cov, normal.df)
 
     def _contributions(self, slopes: np.ndarray) -> np.ndarray:
         return self._result.contributions @ slopes.T

@@ -9,10 +9,12 @@ from jaxstat.semisupervised.estimator.samples import Samples
 from jaxstat.semisupervised.rectified import Correction
 
 _MAX_PASSES = 30
+_ROUGH_TOLERANCE = 0.05  # equations with jumps have no exact root
 
 
 def solve(
     samples: Samples,
+    inverse: np.ndarray,
     slopes: np.ndarray,
     level: np.ndarray,
     start: np.ndarray,
@@ -25,7 +27,9 @@ def solve(
     one pass then corrects the pilot's error.
     """
     labelled, last = samples.labelled, np.inf
-    correction = Correction(labelled.inverse, slopes, level, labelled.whiten @ labelled.whiten.T)
+    if labelled.setup.equations.solver is not None:
+        tolerance = max(tolerance, _ROUGH_TOLERANCE)
+    correction = Correction(inverse, slopes, level, labelled.whiten @ labelled.whiten.T)
     problems = labelled.setup.problem, samples.ours, samples.pilot
     for _ in range(_MAX_PASSES):
         for careful in (False, True):
@@ -48,10 +52,9 @@ def solve(
     return None
 
 
-def solve_exactly(samples: Samples, shift: np.ndarray) -> np.ndarray | None:
-    """For equations that are not smooth: the θ at which the labelled rows' error is ``shift``."""
+def solve_exactly(samples: Samples, level: np.ndarray) -> np.ndarray | None:
+    """For equations that are not smooth: the θ at which the labelled rows' Σ w ψ is ``level``."""
     labelled = samples.labelled
     program = Program.of(programs.solve_exactly, hot=True, equations=labelled.setup.equations)
-    level = -np.linalg.solve(labelled.inverse, shift)
     theta, status = samples.runtime.run(program, labelled.setup.problem, labelled.theta, level)
     return theta if status == Status.CONVERGED else None

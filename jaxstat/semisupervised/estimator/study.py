@@ -2,28 +2,21 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from jaxstat.frontend.checks import check_same_scale
-from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.rows import usable_rows
-from jaxstat.frontend.runtime import Runtime, as_key
-from jaxstat.semisupervised.bases import KNOT_LEVELS
-from jaxstat.semisupervised.estimator import candidates, shift
+from jaxstat.frontend.runtime import Runtime
+from jaxstat.semisupervised.estimator import shift
 from jaxstat.semisupervised.estimator.arguments import Arguments
-from jaxstat.semisupervised.estimator.fences import fence_of, sorted_columns
 from jaxstat.semisupervised.estimator.labelled import Labelled
-from jaxstat.semisupervised.estimator.laws import KnownMeans
-from jaxstat.semisupervised.estimator.learner import CrossFit
 from jaxstat.semisupervised.estimator.reading import Reader
-from jaxstat.semisupervised.estimator.samples import Samples
 from jaxstat.semisupervised.estimator.supervised import fit_supervised
-from jaxstat.semisupervised.estimator.targets import OwnEquations, Target, target_of
+from jaxstat.semisupervised.estimator.targets import Target, target_of
 from jaxstat.semisupervised.estimator.unlabelled import Unlabelled
-from jaxstat.semisupervised.features import Constants, Features, Fence, Rows
 
 if TYPE_CHECKING:
     from jaxstat.semisupervised.estimator.semisupervised import SemiSupervised
@@ -48,7 +41,6 @@ class Study:
         self.labelled = Labelled(self.runtime, self.core)
         self._survey_unlabelled()
         self._compare_samples()
-        self._settle_features()
 
     def _read_labelled(self) -> None:
         options, arguments, theirs = self.options, self.arguments, self.arguments.unlabelled
@@ -133,99 +125,4 @@ class Study:
                 f"The labelled and unlabelled rows differ in law (p = {self.shift_p_value:.1g}), "
                 f"most of all in {worst}. The estimate is then biased, and its interval may miss. "
                 "Label rows at random, or pass the inverse of each row's chance as sample_weight."
-            )
-
-    def _settle_features(self) -> None:
-        options, labelled, target, rows = self.options, self.labelled, self.target, self.rows
-        complete: Any = lambda part: part
-        if options.learner is not None:
-            key, pilot = as_key(options.random_state), self.unlabelled.pilot
-            complete = CrossFit(options.learner, options.n_folds, key, labelled, rows, pilot)
-            rows = complete.labelled
-        pilot_rows = complete(self.unlabelled.pilot).rows
-        pooled = Rows(
-            *(
-                None if x is None else sorted_columns(x, y)
-                for x, y in zip(rows, pilot_rows, strict=True)
-            )
-        )
-        inputs = next(x for x in (pooled.covariates, pooled.x, pooled.predictions) if x is not None)
-        families = self._families(inputs)
-        bases = tuple(dict.fromkeys(basis for family in families.values() for basis in family))
-        scores = None if rows.predictions is None else target.scores
-        features = Features(scores, target.layout, bases)
-
-        knots = inputs[:, np.rint(KNOT_LEVELS * (inputs.shape[1] - 1)).astype(int)].T
-        centre, spread = knots[len(knots) // 2], knots[-2] - knots[1]
-        inverse_spread = 1 / np.where(spread > 0, spread, 1)
-        constants = Constants(
-            self._fences(rows, pooled, pilot_rows),
-            target.scaling,
-            None
-            if scores is None
-            else target.args(np.concatenate([rows.predictions, pilot_rows.predictions])),
-            -labelled.axes @ labelled.inverse if isinstance(target, OwnEquations) else None,
-            (centre, inverse_spread),
-            (knots - centre) * inverse_spread,
-        )
-        known_law = self.arguments.law is not None
-        self.samples = Samples(
-            self.runtime, labelled, rows, self.unlabelled, features, constants, known_law, complete
-        )
-        self._list_candidates(families, rows)
-
-    def _families(self, inputs: np.ndarray) -> candidates.Families:
-        options, n_units = self.options, self.labelled.n_units
-        if options.method in ("prediction", "learner", *PPI):
-            return {}
-        if self.rows.x is None and self.rows.covariates is None:
-            simple = options.slopes != "ridge" or self.target.moves or not self.target.by_model
-            return {} if simple else candidates.recalibrations(inputs, n_units)
-        if isinstance(self.arguments.law, KnownMeans) or callable(options.basis):
-            return candidates.families_of("safe", None, inputs, n_units)
-        return candidates.families_of(options.method, options.basis, inputs, n_units)
-
-    def _fences(self, rows: Rows, pooled: Rows, pilot: Rows) -> tuple[Fence | None, ...]:
-        if self.comparing or isinstance(self.arguments.law, KnownMeans):
-            return (None,) * len(rows)
-
-        def fence(values: Any, columns: np.ndarray) -> Fence | None:
-            if values is None:
-                return None
-            return Fence(
-                *(x.reshape(values.shape[1:]) for x in fence_of(sorted_columns(values), columns))
-            )
-
-        return Rows(*map(fence, rows._replace(other=None), pooled))
-
-    def _list_candidates(self, families: candidates.Families, rows: Rows) -> None:
-        samples, p, n = self.samples, len(self.labelled.theta), self.labelled.n_units
-        n_scores = samples.features.count_scores(
-            self.labelled.theta, samples.ours.data, samples.constants
-        )
-        self.n_moving = n_scores if self.target.moves else 0
-        width = n_scores + sum(basis.width for basis in samples.features.bases)
-        remedy = "Use fewer covariates or models."
-        check_memory(f"{width:,} features", width * (len(rows.inputs) + 4 * width), remedy)
-
-        own = np.empty((p, 0), int)
-        if n_scores and self.target.aligned and self.options.method != "learner":
-            by_model = np.arange(n_scores).reshape(rows.predictions.shape[1], p, -1)
-            own = by_model.swapaxes(0, 1).reshape(p, -1)
-        self.candidates = candidates.candidates_of(
-            families,
-            samples.features.bases,
-            n_scores,
-            own if own.size else None,
-            alone=n < 50 * n_scores,
-        )
-        if rows.learned is not None:
-            name = "learner and own predictions" if own.size else "learner"
-            learned = candidates.Candidate(name, np.c_[own, width + np.arange(p)])
-            self.candidates = (
-                [learned] if self.options.method == "learner" else [*self.candidates, learned]
-            )
-        if not self.candidates:
-            raise ValueError(
-                f"There are {width:,} features, but the limit is {candidates.MAX_FEATURES:,}. {remedy}"
             )

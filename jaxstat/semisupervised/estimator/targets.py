@@ -15,6 +15,7 @@ from jaxstat.mestimation.estimator.custom import MEstimator, ZEstimator
 from jaxstat.mestimation.estimator.instrumental import InstrumentalVariables
 from jaxstat.mestimation.estimator.pairs import KendallTau, UStatistic
 from jaxstat.mestimation.estimator.regression import Regression
+from jaxstat.mestimation.estimator.robust import QuantileRegression
 from jaxstat.mestimation.estimator.summaries import Mean, Quantile, Variance
 from jaxstat.semisupervised import predicted
 
@@ -48,8 +49,8 @@ class Target:
     def read_other(self, x: np.ndarray, values: Any, argument: str) -> Any:
         return None
 
-    def args(self, pooled: np.ndarray) -> Any:
-        """Those of the scores, given a sample of the predictions."""
+    def args(self, labelled: np.ndarray, pooled: np.ndarray) -> Any:
+        """Those of the scores, given the labelled rows' predictions and a pooled sample's."""
         return None
 
     def _as_one_model(self, table: Any, argument: str, shape: tuple) -> np.ndarray:
@@ -78,7 +79,7 @@ class OwnEquations(Target):
         values = self._as_one_model(table, argument, self.setup.problem.data.shape[1:])
         return values - self.fit._origin if isinstance(self.fit, Variance) else values
 
-    def args(self, pooled: np.ndarray) -> Any:
+    def args(self, labelled: np.ndarray, pooled: np.ndarray) -> Any:
         return self.setup.problem.args
 
 
@@ -139,12 +140,27 @@ class Linear(OwnEquations):
         return values[:, None, 1:] if self.form == "every class" else values
 
 
+class Smoothed(Linear):
+    """For quantile regression: y's chance of lying below the line says more than an indicator."""
+
+    def __init__(self, fit: Any) -> None:
+        super().__init__(fit)
+        self.scores = Equations(predicted.likely_below, is_loss=False)
+
+    def args(self, labelled: np.ndarray, pooled: np.ndarray) -> Any:
+        (_, y, _), levels = self.setup.problem.data, self.setup.problem.args
+        errors = labelled - np.asarray(y)[: len(labelled), None]
+        first, third = np.quantile(errors, [0.25, 0.75], axis=0)
+        # A logistic law's quartiles are 2.2 scales apart.
+        return levels.tau, max((third - first).min() / 2.2, 0.01 * levels.bandwidth)
+
+
 class Indicators(Target):
     """For quantiles: whether a prediction is below its own quantile, or two on either side."""
 
     scores, aligned = Equations(predicted.below, is_loss=False), True
 
-    def args(self, pooled: np.ndarray) -> Any:
+    def args(self, labelled: np.ndarray, pooled: np.ndarray) -> Any:
         tau = self.setup.problem.args.tau[:, None]
         levels = tau + np.array([0, -0.3, 0.3]) * np.minimum(tau, 1 - tau)
         return np.quantile(pooled, levels.ravel(), axis=0, method="inverted_cdf")
@@ -165,7 +181,7 @@ class Pairs(Target):
     def read(self, table: Any, argument: str) -> np.ndarray:
         return self._as_one_model(table, argument, self.shape)
 
-    def args(self, pooled: np.ndarray) -> Any:
+    def args(self, labelled: np.ndarray, pooled: np.ndarray) -> Any:
         rows = pooled.reshape(-1, *self.shape)
         return rows[np.linspace(0, len(rows) - 1, _REFERENCE_ROWS).astype(int)], self.kernel_args
 
@@ -178,7 +194,9 @@ def target_of(fit: Sandwich, given: Any, comparing: bool) -> Target:
             return Target(fit)  # the predictions may be of each row's effect, or of its outcomes
         for key in {"X", needed} - {None, *given}:
             raise ValueError(f"For this estimator, predictions need {key}_unlabeled too.")
-        return Linear(fit)
+        return (
+            Smoothed(fit) if isinstance(fit, QuantileRegression) and not comparing else Linear(fit)
+        )
     if isinstance(fit, MEstimator | ZEstimator):
         if len(fit._setup.problem.data) > 1 and "X" not in given:
             raise ValueError("For this estimator, predictions need X_unlabeled too.")
@@ -199,9 +217,9 @@ def _other_argument(fit: Any) -> str | None:
 def _form_of_classes(table: Any, classes: np.ndarray) -> str:
     frame = pd.DataFrame(table)
     numbers = frame.select_dtypes(["number", "bool"])
-    if frame.shape[1] == numbers.shape[1] == len(classes):
-        if np.allclose(numbers.to_numpy(float).sum(1), 1, atol=0.02):
-            return "every class"
+    one_each = frame.shape[1] == numbers.shape[1] == len(classes)
+    if one_each and np.allclose(numbers.to_numpy(float).sum(1), 1, atol=0.02):
+        return "every class"
     if classes.tolist() == [0, 1]:
         return "second class"
     if frame.shape[1] > numbers.shape[1] or np.isin(numbers, classes).all():

@@ -106,9 +106,6 @@ class Unlabelled:
 
     def parts(self) -> Iterator[Part]:
         """Read the rows again."""
-        if self.all_in_pilot:
-            yield self.pilot
-            return
         count = 0
         for tables, part in self._checked():
             count += len(part.weights)
