@@ -40,7 +40,7 @@ class Family:
 
 
 class CustomLaw(Law):
-    """A ``Family`` as a ``Law``. Its functions get the two parts of ``extras`` as last arguments."""
+    """A ``Family`` as a ``Law``. The two parts of ``extras`` end its functions' arguments."""
 
     family: Family = eqx.field(static=True)
     extras: tuple[tuple, tuple] = ((), ())

@@ -47,7 +47,7 @@ def fit(
 
     Args:
         fixed: a value for each parameter that is held, and NaN for the others.
-        init: the start. Least squares supplies its NaNs, and by default all of it.
+        init: the start. Least squares supplies its NaNs, and α unless β and φ are given.
         max_steps: for each start.
     """
     problem = Problem.of(model, y, X, weights, fixed)

@@ -110,7 +110,7 @@ def combine(coefficients: Array, rows: Array) -> Array:
 
 
 def _lagged(values: Array, start: Array, lags: tuple[int, ...]) -> Array:
-    """At the first time every lag is ``start``. Later, those before the sample are its first value."""
+    """At first every lag is ``start``. Later, those before the sample are its first value."""
     times = jnp.arange(values.shape[-1])
     early = times < jnp.array(lags, int).reshape(-1, *[1] * values.ndim)
     stand_in = jnp.where(times == 0, start[..., None], values[..., :1])

@@ -74,9 +74,9 @@ def _regress(design: Array, target: Array, weights: Array, known: Array) -> Arra
     """Weighted least squares for the coefficients that are NaN in ``known``."""
     free = jnp.isnan(known)
     known = jnp.where(free, 0, known)
-    sums = (design * weights) @ jnp.vstack([design, target - combine(known, design)]).T
-    gram = restricted(sums[:, :-1], free)
-    return known + solve_positive(ridged(gram), jnp.where(free, sums[:, -1], 0))
+    sums = jnp.vstack([design, target - combine(known, design)]) @ (design * weights).T
+    gram = restricted(sums[:-1], free)
+    return known + solve_positive(ridged(gram), jnp.where(free, sums[-1], 0))
 
 
 def ridged(matrix: Array) -> Array:

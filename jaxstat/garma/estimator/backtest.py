@@ -13,6 +13,7 @@ from jaxstat.engine import Status
 from jaxstat.frontend.draws import progress_bar
 from jaxstat.frontend.forecasts import summarise_paths
 from jaxstat.frontend.options import check_choice, check_count, check_level
+from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.plots import new_axes, time_axis
 from jaxstat.frontend.runtime import Runtime, as_key
 from jaxstat.frontend.summary import Report, Summary
@@ -130,7 +131,7 @@ class Backtesting(Fitted):
         tables = []
         with progress_bar(runtime.progress, len(ends), "origins") as bar:
             for end, origin, seed in zip(ends, origins, seeds, strict=True):
-                X = batches.pad_to(data.X[end : end + steps], steps)
+                X = pad_rows(data.X[end : end + steps], steps)
                 paths = draw_paths(quiet, spec.model, origin, X, n_draws, seed.generate_state(2))
                 paths = data.bounds.from_unit(paths[:, : len(data.y) - end])
                 tables.append(summarise_paths(paths, pd.RangeIndex(1, paths.shape[1] + 1), alpha))
@@ -177,8 +178,8 @@ def _windows(
 
     def views(rows: np.ndarray) -> np.ndarray:
         if window is None:
-            return batches.repeated(batches.pad_to(rows, size), len(ends))
-        every = sliding_window_view(batches.pad_to(rows, len(rows) + size), size, axis=0)
+            return batches.repeated(pad_rows(rows, size), len(ends))
+        every = sliding_window_view(pad_rows(rows, len(rows) + size), size, axis=0)
         return np.moveaxis(every, -1, 1)[ends[0] - window :: stride][: len(ends)]
 
     lengths = ends if window is None else np.full(len(ends), window)

@@ -15,6 +15,7 @@ from jaxstat.garma.model import Model
 from jaxstat.garma.uncertainty import Approximation
 
 _FIRST_PASS_STEPS = 12  # on a GPU, where a batch waits for its slowest series
+_HOT = 512  # rows from which code that compiles half as fast, and runs a tenth faster, pays
 _LONG = 45_000  # rows from which the usual padding is fine enough
 
 
@@ -29,11 +30,6 @@ def batch_rows(n_rows: int) -> int:
     return size if n_rows < _LONG else capacity(n_rows)
 
 
-def pad_to(rows: np.ndarray, size: int) -> np.ndarray:
-    """Repeat the last row."""
-    return rows[np.arange(size).clip(max=len(rows) - 1)]
-
-
 def repeated(array: Any, count: int) -> np.ndarray:
     """One array for every series of a batch, without copies."""
     return np.broadcast_to(array, (count, *np.shape(array)))
@@ -46,10 +42,11 @@ def floats_each(sample: Sample) -> int:
 
 def fit_batch(runtime: Runtime, samples: Sample, spec: Specification) -> Fit:
     """On a GPU, the series that need many steps get a second pass of their own."""
-    first, retry = Program.of(programs.solve, hot=True), None
+    first = Program.of(programs.solve, hot=samples.y.shape[1] >= _HOT)
+    retry = None
     if not runtime.on_cpu:
         retry = first
-        first = Program.of(programs.solve, hot=True, most_steps=_FIRST_PASS_STEPS)
+        first = Program.of(programs.solve, most_steps=_FIRST_PASS_STEPS)
     size = floats_each(samples)
     return run_each(runtime, first, samples, (spec.search,), floats_each=size, retry=retry)
 
@@ -57,7 +54,7 @@ def fit_batch(runtime: Runtime, samples: Sample, spec: Specification) -> Fit:
 def approximate_batch(
     runtime: Runtime, samples: Sample, params: np.ndarray, spec: Specification
 ) -> Approximation:
-    program = Program.of(programs.approximate, hot=True)
+    program = Program.of(programs.approximate)
     args = spec.model, spec.cov_type
     return run_each(runtime, program, (samples, params), args, floats_each=floats_each(samples))
 
@@ -72,7 +69,7 @@ def simulate_batch(
     given: np.ndarray | None = None,
 ) -> np.ndarray:
     """A new series on (0, 1) for each id, with a value for each row of X."""
-    program = Program.of(programs.new_series, hot=True)
+    program = Program.of(programs.new_series)
     args = key, model, params, X, given
     size = len(X) * model.law.n_uniforms
     return run_each(runtime, program, ids.astype(np.uint32), args, floats_each=size)

@@ -48,7 +48,7 @@ class Forecasting(Fitted):
     def forecast(
         self, steps: int, X: Any = None, *, alpha: float = 0.05, **options: Any
     ) -> pd.DataFrame:
-        """The ``mean`` of the paths, and the ``lower`` and ``upper`` ends of their central interval.
+        """The paths' ``mean``, and the ``lower`` and ``upper`` ends of their central interval.
 
         The options are those of ``forecast_paths``.
         """
@@ -72,7 +72,7 @@ class Forecasting(Fitted):
     def crossing_probability(
         self, level: Any, steps: int, X: Any = None, *, direction: str = "below", **options: Any
     ) -> pd.DataFrame:
-        """The chance of being "below" or "above" a level ``at`` each step, and at any step ``by`` it.
+        """The chance of being "below" or "above" a level ``at`` each step, and ever ``by`` it.
 
         ``level`` is in the units of y: one number, or one per step.
         """

@@ -27,6 +27,7 @@ from jaxstat.garma.estimator.specification import Specification
 from jaxstat.garma.links import location
 from jaxstat.garma.uncertainty import COV_TYPES, Assessment
 
+_HOT_ROWS = 45_000  # beyond which it pays to compile slowly
 _ROWS_TO_JUDGE = 4096  # the latest, which are enough for the warnings that a fit gives
 
 
@@ -181,7 +182,7 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         sample = data.sample(spec.fixed)
         size = 2 * batches.floats_each(sample) + sample.X.size * len(spec.model.ar)
         check_memory("The fit", size, "Use fewer rows, lags or regressors.", 8)
-        program = Program.of(programs.fit_and_assess, hot=True)
+        program = Program.of(programs.fit_and_assess, hot=len(sample.y) > _HOT_ROWS)
         args = sample, spec.search, spec.cov_type
         return Plan(runtime, program, args, partial(self._finish, runtime, spec, data))
 
@@ -258,7 +259,7 @@ class MARMA(GARMA):
         progress: bool | None = None,
     ) -> None:
         # scikit-learn reads the options from the signature, so they cannot be **options.
-        options = {name: x for name, x in locals().items() if name in self._get_param_names()}
+        options = {name: x for name, x in locals().items() if name not in ("self", "__class__")}
         super().__init__(family="matsuoka", **options)
 
 

@@ -160,6 +160,8 @@ def _read_regressors(options: Any, X: Any, frame: pd.DataFrame) -> tuple[Regress
     n_rows, n_series = frame.shape
     waves = read_waves(options.period, options.harmonics)
     each = getattr(X, "ndim", None) == 3
+    if each and options.formula is not None:
+        raise ValueError("With a formula, X must be one frame that all series share.")
     if each and X.shape[:2] != (n_series, n_rows):
         raise ValueError(f"X must have shape ({n_series}, {n_rows}, columns), not {X.shape}.")
     table = None if X is None else as_frame(X.reshape(-1, X.shape[2]) if each else X)

@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxstat.frontend.draws import run_draws, run_each
 from jaxstat.frontend.options import check_choice, check_count, check_memory
+from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.garma.estimator import programs, verdict
-from jaxstat.garma.estimator.batches import pad_to
 from jaxstat.garma.estimator.programs import Sample
 from jaxstat.garma.model import Model
 from jaxstat.garma.uncertainty import Approximation
@@ -33,7 +33,7 @@ def check_paths(steps: int, n_draws: int, parameter_uncertainty: bool) -> None:
 
 def pad_steps(X: np.ndarray) -> np.ndarray:
     """Future rows padded to 12, 24, 48 and so on, so that few horizons compile."""
-    return pad_to(X, 12 << ((len(X) - 1) // 12).bit_length())
+    return pad_rows(X, 12 << ((len(X) - 1) // 12).bit_length())
 
 
 def draw_paths(
@@ -43,12 +43,12 @@ def draw_paths(
     future = pad_steps(X)
     size = len(future) * model.law.n_uniforms
     if origin.approximation is None:
-        program = Program.of(programs.path, hot=True)
+        program = Program.of(programs.path)
         args: tuple = model, origin.params, origin.sample, future
         return run_draws(runtime, program, key, n_draws, args, floats_each=size)[:, : len(X)]
     gain = verdict.error_gain(model, origin.sample.y[: origin.sample.length])
     working = _draw_parameters(model, origin.approximation, gain, n_draws, key)
-    program = Program.of(programs.uncertain_path, hot=True)
+    program = Program.of(programs.uncertain_path)
     items = np.arange(n_draws, dtype=np.uint32), working
     args = key, model, origin.approximation.centre, origin.sample, future
     size += len(origin.sample.y)

@@ -15,6 +15,7 @@ from jaxstat.engine import Scheme, Status
 from jaxstat.frontend.bootstrapped import Bootstrap
 from jaxstat.frontend.draws import progress_bar
 from jaxstat.frontend.options import check_choice
+from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.summary import Summary
 from jaxstat.frontend.wald import Normal
@@ -98,7 +99,7 @@ class Redraws:
     def _blocks(self) -> Iterator[tuple[Sample, int]]:
         """The first ``n_draws`` series that do not collapse, and how many have so far."""
         n, model = len(self.data.y), self.spec.model
-        y, X = (batches.pad_to(rows, batches.batch_rows(n)) for rows in (self.data.y, self.data.X))
+        y, X = (pad_rows(rows, batches.batch_rows(n)) for rows in (self.data.y, self.data.X))
         tried = kept = 0
         with progress_bar(self.runtime.progress, self.n_draws, "draws") as bar:
             while kept < self.n_draws:

@@ -117,7 +117,7 @@ def _sums_below_pairs(past: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _p_value(statistic: float, pieces: tuple) -> float:
-    """The first two pieces give log(1 − p), and the others log p, which stops falling at the end."""
+    """The first two pieces give log(1 − p), and the others log p, which is level past the end."""
     statistic = min(statistic, pieces[-1][0])
     place = np.searchsorted([end for end, _ in pieces[:-1]], statistic, "right")
     log = polyval(statistic, pieces[place][1])

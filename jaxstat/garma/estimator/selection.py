@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxstat.engine import Status
 from jaxstat.frontend.options import check_choice
+from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
@@ -129,9 +130,7 @@ def _nested(data: Observed, spec: Specification, lags: list[tuple]) -> Sample:
         absent = [lag not in ar for lag in model.ar] + [lag not in ma for lag in model.ma]
         row[first + np.flatnonzero(absent)] = 0
     x_start = np.array([data.X[: max(ar, default=1)].mean(0) for ar, _ in lags])
-    y, X = (
-        batches.repeated(batches.pad_to(x, batches.batch_rows(n)), count) for x in (data.y, data.X)
-    )
+    y, X = (batches.repeated(pad_rows(x, batches.batch_rows(n)), count) for x in (data.y, data.X))
     return Sample(
         y, X, np.full(count, n, np.int32), fixed, x_start if model.x_start is None else None
     )

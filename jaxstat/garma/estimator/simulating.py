@@ -91,7 +91,7 @@ def _encoded(regressors: Regressors, X: Any, n: int | None) -> np.ndarray:
 
 
 def _with_burn_in(regressors: Regressors, own: np.ndarray, n: int, burn_in: int) -> np.ndarray:
-    """All columns, from the user's ``own``. Unless those cover the burn-in, their first row does."""
+    """All columns. Unless the user's ``own`` cover the burn-in, their first row does."""
     if len(own) not in (n, n + burn_in):
         raise ValueError(
             f"X must have {n} rows, or {n + burn_in} with the burn-in, not {len(own)}."

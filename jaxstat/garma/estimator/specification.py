@@ -93,7 +93,7 @@ class Specification:
             check_rank(gram, names, "X", "hold its coefficient with fixed=")
 
     def criteria(self, unit_loglik: Any, n_rows: Any, n_free: Any = None) -> dict[str, Any]:
-        """The log-likelihood in the user's units, and the ``CRITERIA``. Like BTSR, they use all n."""
+        """The log-likelihood in the user's units, and the criteria, with all n as in BTSR."""
         n_free = self.free.sum() if n_free is None else n_free
         loglik = unit_loglik - (n_rows - self.model.condition) * np.log(self.bounds.width)
         prices = 2, np.log(n_rows), 2 * np.log(np.log(n_rows))

@@ -1,0 +1,147 @@
+"""GARMA: the paper's simulation table, and the coverage of intervals, forecasts and tests."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+# The mean and standard deviation of each estimate in Pumi, Matsuoka, Prass and Palm (2025).
+PUBLISHED = {
+    100: ([0.943, -0.500, -0.319, -0.292], [0.117, 0.031, 0.174, 0.196]),
+    200: ([0.970, -0.500, -0.358, -0.246], [0.074, 0.021, 0.111, 0.130]),
+    500: ([0.988, -0.500, -0.383, -0.218], [0.043, 0.014, 0.065, 0.078]),
+}
+HORIZON = 12
+
+
+def paper_table(n_replications=1000, device=None):
+    """Each estimate's mean and spread beside the paper's, and its interval's coverage."""
+    import jaxstat as js
+    from jaxstat.garma import designs
+
+    tables = {}
+    for n, (mean, sd) in PUBLISHED.items():
+        design = designs.marma(n)
+        fits = js.MARMA(device=device).fit_many(*design.sample_many(n_replications, n))
+        params, ends = fits.params[fits.converged], fits.conf_int()
+        columns = {
+            "mean": params.mean(),
+            "paper_mean": mean,
+            "sd": params.std(),
+            "paper_sd": sd,
+            "coverage": ((ends["lower"] <= design.truth) & (ends["upper"] >= design.truth)).mean(),
+            "converged": fits.converged.mean(),
+        }
+        tables[n] = pd.DataFrame(columns)
+    return pd.concat(tables, names=["n", "parameter"])
+
+
+def paper(n_replications, device):
+    return paper_table(2 * n_replications, device).round(3).to_string()
+
+
+def design_of(family, n):
+    from jaxstat.garma import designs
+
+    return designs.marma(n) if family == "matsuoka" else designs.persistent(family, n)
+
+
+def covariances(n_replications, device):
+    """Wald intervals at n = 500, with the first value left in and conditioned on."""
+    import jaxstat as js
+
+    rows = {}
+    for family in "beta", "kumaraswamy", "unit_weibull", "matsuoka":
+        design = design_of(family, 500)
+        data = design.sample_many(4 * n_replications, 0)
+        for condition, cov_type in (
+            (0, "expected"),
+            (1, "expected"),
+            (1, "observed"),
+            (1, "sandwich"),
+        ):
+            model = js.GARMA(family=family, condition=condition, cov_type=cov_type, device=device)
+            ends = model.fit_many(*data).conf_int()
+            covered = (ends["lower"] <= design.truth) & (ends["upper"] >= design.truth)
+            rows[family, condition, cov_type] = covered.mean()
+    table = pd.DataFrame(rows).T.rename_axis(["family", "condition", "cov_type"])
+    return table.round(3).to_string()
+
+
+def forecast_coverage(family, n, n_replications, device=None, **options):
+    """The share of 95% intervals that hold the outcome, at each horizon."""
+    import jaxstat as js
+
+    Y, X = design_of(family, n + HORIZON).sample_many(n_replications, 1)
+    hits = np.zeros(HORIZON)
+    for seed, y in enumerate(Y.T):
+        try:
+            fit = js.GARMA(family=family, device=device).fit(y[:n], X[:n])
+            ends = fit.forecast(HORIZON, X[n:], n_draws=1000, random_state=seed, **options)
+        except ValueError:
+            continue  # a failure counts as a miss
+        hits += ((ends["lower"] <= y[n:]) & (y[n:] <= ends["upper"])).to_numpy()
+    return hits / n_replications
+
+
+def forecasts(n_replications, device, *, family, n, uncertain=(False,)):
+    rows = {
+        f"parameter_uncertainty={one}": forecast_coverage(
+            family, n, 4 * n_replications, device, parameter_uncertainty=one
+        )
+        for one in uncertain
+    }
+    table = pd.DataFrame(rows, index=range(1, HORIZON + 1)).agg(["min", "mean", "max"])
+    return f"Over horizons 1 to {HORIZON}, at n = {n}\n{table.T.round(3).to_string()}"
+
+
+def residual_tests(n_replications, device):
+    """How often each test rejects a true model at the 5% level."""
+    import jaxstat as js
+
+    rates = {}
+    for family in "matsuoka", "beta":
+        Y, X = design_of(family, 500).sample_many(2 * n_replications, 2)
+        model = js.GARMA(family=family, condition=1, device=device)
+        tables = [
+            model.fit(y, X).diagnostics(n_draws=300, random_state=seed)
+            for seed, y in enumerate(Y.T)
+        ]
+        rates[family] = sum(table["p_value"] < 0.05 for table in tables) / len(tables)
+    return pd.DataFrame(rates).round(3).to_string()
+
+
+def bootstraps(n_replications, device):
+    """The beta model at n = 100, with 200 draws."""
+    import jaxstat as js
+
+    seeds = iter(range(10**9))
+
+    def interval(method):
+        def conf_int(fit, alpha):
+            if not hasattr(fit, "refits"):  # one bootstrap serves every method
+                fit.refits = fit.bootstrap(200, random_state=next(seeds))
+            return fit.refits.conf_int(alpha, method=method)
+
+        return lambda fit: SimpleNamespace(conf_int=partial(conf_int, fit))
+
+    intervals = {"Wald": lambda fit: fit}
+    intervals |= {method: interval(method) for method in ("percentile", "basic", "studentized")}
+    model = js.GARMA(condition=1, device=device)
+    study = js.coverage(design_of("beta", 100), model, n_replications, intervals=intervals)
+    table = study.to_frame()["coverage"].unstack(sort=False)
+    return f"{table.round(3).to_string()}\n{study.n_failed} replications failed"
+
+
+STUDIES = {
+    "garma-paper": paper,
+    "garma-covariances": covariances,
+    **{
+        f"garma-forecast-{family}": partial(forecasts, family=family, n=500)
+        for family in ("matsuoka", "beta", "kumaraswamy", "unit_weibull")
+    },
+    "garma-short-forecast": partial(forecasts, family="beta", n=60, uncertain=(False, True)),
+    "garma-tests": residual_tests,
+    "garma-bootstrap": bootstraps,
+}
