@@ -15,6 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxstat.engine.rows import cut, on_cpu
 
 _TILE = 512
+_SAFE_TO_INVERT = 100  # about a tile's condition number
 
 
 def count_tiles(size: int) -> int:
@@ -47,12 +48,21 @@ class Cholesky(NamedTuple):
 
         def add_column(j: Array, tiles: Array) -> Array:
             corner = cls.of(remainder(tiles, j, j), shift).tiles[0]
+            inverse = solve_triangular(corner, jnp.eye(len(corner), dtype=corner.dtype), lower=True)
+            # A product runs on all cores, but loses digits that substitution would keep.
+            is_safe = jnp.abs(inverse).max() * jnp.abs(corner).max() < _SAFE_TO_INVERT
 
             def add_tile(i: Array, tiles: Array) -> Array:
-                solved = solve_triangular(corner, remainder(tiles, i, j).T, lower=True)
-                return tiles.at[_place(i, j)].set(solved.T)
+                solved = lax.cond(
+                    is_safe,
+                    lambda block: block @ inverse.T,
+                    lambda block: solve_triangular(corner, block.T, lower=True).T,
+                    remainder(tiles, i, j),
+                )
+                return lax.dynamic_update_index_in_dim(tiles, solved, _place(i, j), 0)
 
-            return lax.fori_loop(j + 1, count, add_tile, tiles.at[_place(j, j)].set(corner))
+            tiles = lax.dynamic_update_index_in_dim(tiles, corner, _place(j, j), 0)
+            return lax.fori_loop(j + 1, count, add_tile, tiles)
 
         like = tile(0, 0)
         empty = jnp.zeros((_place(count, 0), *like.shape), like.dtype)

@@ -1,7 +1,8 @@
-"""Falkon (Rudi, Carratino and Rosasco, 2017): Nyström's problem by conjugate gradients.
+"""Ridge problems by preconditioned conjugate gradients. A step is one pass over the rows.
 
-A step costs one pass over the rows, of n × M operations where forming G takes n × M². The
-preconditioner is the G that the centres alone would give.
+Nyström's problem is preconditioned by the G that the centres alone would give, which is Falkon
+(Rudi, Carratino and Rosasco, 2017). The exact problem is preconditioned by its own factor in
+float32, which takes half the time, and is then a few steps from full precision.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from jax import Array, lax
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.status import status_of
 from jaxstat.kernel.cholesky import Cholesky
-from jaxstat.kernel.spaces import Primal
+from jaxstat.kernel.spaces import Dual, Space, stop_gradient
 
 
 class _Search(NamedTuple):
@@ -24,24 +25,21 @@ class _Search(NamedTuple):
 
 
 def conjugate_gradients(
-    space: Primal, alpha: Array, Y: Array, tolerance: Array | float, max_steps: Array | int
+    space: Space, alpha: Array, Y: Array, tolerance: Array | float, max_steps: Array | int
 ) -> tuple[Array, Array]:
     """z and its status. Derivatives solve a second system the same way."""
-    assert space.basis.centres is not None
-    at_centres = space.whiten(space.basis(space.basis.centres))
-    pilot = space.weights.sum() / len(at_centres) * at_centres @ at_centres.T
-    preconditioner = Cholesky.of(lax.stop_gradient(pilot), lax.stop_gradient(alpha))
+    preconditioner = _preconditioner(*stop_gradient((space, alpha)))
     tolerance = jnp.maximum(tolerance, 100 * epsilon(Y))
 
     def times(z: Array) -> Array:
-        coef = space.expand(z)
-        sums = space.basis.sum(
-            lambda values, w: ((values @ coef).T * w) @ values, space.X, space.weights
-        )
-        return space.whiten(sums.T) + alpha * z
+        return space.times(z) + alpha * z
+
+    def precondition(b: Array) -> Array:
+        scale = jnp.abs(b).max(0) + jnp.finfo(b.dtype).tiny  # float32 has a narrow range
+        return scale * preconditioner.solve((b / scale).astype(preconditioner.tiles.dtype))
 
     def solve(_: object, b: Array) -> tuple[Array, Array]:
-        direction = preconditioner.solve(b)
+        direction = precondition(b)
         start = _Search(jnp.zeros_like(b), b, direction, (b * direction).sum(0), jnp.int32(0))
 
         def unfinished(search: _Search) -> Array:
@@ -52,7 +50,7 @@ def conjugate_gradients(
             moving = unfinished(search)
             length = jnp.where(moving, search.size / (search.direction * image).sum(0), 0)
             residual = search.residual - length * image
-            downhill = preconditioner.solve(residual)
+            downhill = precondition(residual)
             size = (residual * downhill).sum(0)
             direction = downhill + jnp.where(moving, size / search.size, 0) * search.direction
             z = search.z + length * search.direction
@@ -63,3 +61,11 @@ def conjugate_gradients(
         return end.z, status
 
     return lax.custom_linear_solve(times, space.project(Y), solve, symmetric=True, has_aux=True)
+
+
+def _preconditioner(space: Space, alpha: Array) -> Cholesky:
+    if isinstance(space, Dual):
+        return space.factor(alpha, dtype=jnp.float32)
+    assert space.basis.centres is not None
+    at_centres = space.coordinates(space.basis(space.basis.centres))
+    return Cholesky.of(space.weights.sum() / len(at_centres) * at_centres @ at_centres.T, alpha)

@@ -15,7 +15,7 @@ from jaxstat.engine.precision import full_precision
 from jaxstat.engine.status import status_of
 from jaxstat.kernel.conjugate_gradients import conjugate_gradients
 from jaxstat.kernel.kernels import Kernel
-from jaxstat.kernel.spaces import Basis, Dual, Primal, Space, space_for
+from jaxstat.kernel.spaces import Basis, Dual, Space, space_for
 from jaxstat.kernel.validation import loo_path
 
 
@@ -61,7 +61,6 @@ def falkon(
 ) -> Fit:
     """``ridge`` with centres, by preconditioned conjugate gradients. It suits many centres."""
     space = _space(kernel, X, weights, centres)
-    assert isinstance(space, Primal)
 
     def solve(alpha: Array, Y: Array) -> tuple[Array, Array]:
         z, status = conjugate_gradients(space, alpha, Y, tolerance, max_steps)
@@ -116,7 +115,7 @@ def loo_errors(
     """
     space = _space(kernel, X, weights, centres)
     Y = jnp.asarray(y, space.X.dtype).reshape(len(X), -1)
-    errors = loo_path(space, Y, jnp.asarray(alphas, Y.dtype)).errors
+    errors = loo_path(space, Y, jnp.asarray(alphas, Y.dtype))
     return errors.reshape(len(errors), *jnp.shape(y)[1:])
 
 

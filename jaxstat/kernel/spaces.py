@@ -72,10 +72,22 @@ class Space(eqx.Module):
         """G."""
         raise NotImplementedError
 
+    def times(self, z: Array) -> Array:
+        """Gz, without forming G."""
+        raise NotImplementedError
+
     def project(self, Y: Array) -> Array:
         raise NotImplementedError
 
     def expand(self, z: Array) -> Array:
+        raise NotImplementedError
+
+    def coordinates(self, values: Array) -> Array:
+        """The transpose of ``expand``."""
+        raise NotImplementedError
+
+    def row_weights(self, z: Array) -> Array:
+        """The transpose of ``project``."""
         raise NotImplementedError
 
     def loo_residuals(self, factor: Cholesky, Y: Array) -> Array:
@@ -93,9 +105,14 @@ class Space(eqx.Module):
         """z."""
         return self.factor(alpha).solve(self.project(Y))
 
-    def smoother(self, factor: Cholesky, points: Array) -> Array:
-        """The (n, points) weights that the fit at each point gives to the rows' outcomes."""
-        raise NotImplementedError
+    def smoother(self, factor: Cholesky, points: Array, correction: Array | float = 0) -> Array:
+        """The (n, points) weights that the fit at each point gives to the rows' outcomes.
+
+        With α as the ``correction``, the fit to the residuals is added (Tukey's twicing). That
+        squares the share of each component that the penalty shrinks away.
+        """
+        z = factor.solve(self.coordinates(self.basis(points).T))
+        return self.row_weights(z + correction * factor.solve(z))
 
 
 class Dual(Space):
@@ -111,31 +128,40 @@ class Dual(Space):
     def gram(self) -> Array:
         return self.project(self.basis(self.X)) * root(self.weights)
 
+    def times(self, z: Array) -> Array:
+        return self.project(self.basis.evaluate(self.expand(z), self.X))
+
     def project(self, Y: Array) -> Array:
         return root(self.weights)[:, None] * Y
 
     def expand(self, z: Array) -> Array:
         return self.project(z)
 
-    def factor(self, alpha: Array, count: int | None = None) -> Cholesky:
+    def coordinates(self, values: Array) -> Array:
+        return self.project(values)
+
+    def row_weights(self, z: Array) -> Array:
+        return self.project(z)
+
+    def factor(self, alpha: Array, count: int | None = None, dtype: Any = None) -> Cholesky:
+        """In ``count`` tiles a side. A narrower ``dtype`` is good for a preconditioner."""
+        dtype = dtype or self.X.dtype
         count = count or count_tiles(len(self.X))
         X, roots = cut(self.X, count, "edge"), cut(root(self.weights), count, "constant")
 
         def tile(i: Array, j: Array) -> Array:
-            return roots[i][:, None] * self.basis.kernel(X[i], X[j]) * roots[j]
+            return (roots[i][:, None] * self.basis.kernel(X[i], X[j]) * roots[j]).astype(dtype)
 
-        return Cholesky.of_tiles(tile, count, alpha)
+        return Cholesky.of_tiles(tile, count, jnp.asarray(alpha, dtype))
 
     def solve(self, alpha: Array, Y: Array) -> Array:
         """Derivatives reuse the factor, and take the kernel's a block of rows at a time."""
-        frozen = jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, self)
-        factor = frozen.factor(lax.stop_gradient(alpha))
-
-        def times(z: Array) -> Array:
-            return self.project(self.basis.evaluate(self.expand(z), self.X)) + alpha * z
-
+        factor = stop_gradient(self).factor(lax.stop_gradient(alpha))
         return lax.custom_linear_solve(
-            times, self.project(Y), lambda _, b: factor.solve(b), symmetric=True
+            lambda z: self.times(z) + alpha * z,
+            self.project(Y),
+            lambda _, b: factor.solve(b),
+            symmetric=True,
         )
 
     def loo_residuals(self, factor: Cholesky, Y: Array) -> Array:
@@ -145,9 +171,6 @@ class Dual(Space):
     def forward_errors(self, factor: Cholesky, Y: Array) -> Array:
         """Each row's error under the fit to the rows before it."""
         return self._unweighted(factor.diagonal()[: len(Y), None] * factor.forward(self.project(Y)))
-
-    def smoother(self, factor: Cholesky, points: Array) -> Array:
-        return self.expand(factor.solve(self.project(self.basis(points).T)))
 
     def _unweighted(self, errors: Array) -> Array:
         return errors / jnp.sqrt(jnp.where(self.weights > 0, self.weights, 1))[:, None]
@@ -192,11 +215,26 @@ class Primal(Space):
             [row + [below[i].T for below in lower[i + 1 :]] for i, row in enumerate(lower)]
         )
 
+    def times(self, z: Array) -> Array:
+        coef = self.expand(z)
+
+        def on_block(values: Array, weights: Array) -> Array:
+            return ((values @ coef).T * weights) @ values
+
+        return self.coordinates(self.basis.sum(on_block, self.X, self.weights).T)
+
     def project(self, Y: Array) -> Array:
         sums = self.basis.sum(lambda values, w, Y: (Y.T * w) @ values, self.X, self.weights, Y)
-        return self.whiten(sums.T)
+        return self.coordinates(sums.T)
 
-    def whiten(self, values: Array) -> Array:
+    def left_out(self) -> Array:
+        """The part of each row's k(x, x) that the features miss."""
+        captured = self.basis.map(
+            lambda values: jnp.square(self.coordinates(values.T)).sum(0), self.X
+        )
+        return self.basis.kernel.diagonal(self.X) - captured
+
+    def coordinates(self, values: Array) -> Array:
         return values if self.whitener is None else self.whitener @ values
 
     def expand(self, z: Array) -> Array:
@@ -204,7 +242,7 @@ class Primal(Space):
 
     def loo_residuals(self, factor: Cholesky, Y: Array) -> Array:
         coef = self.expand(factor.solve(self.project(Y)))
-        spread = factor.forward(self.whiten(jnp.eye(len(coef), dtype=coef.dtype)))
+        spread = factor.forward(self.coordinates(jnp.eye(len(coef), dtype=coef.dtype)))
 
         def on_block(values: Array, weights: Array, Y: Array) -> Array:
             leverage = weights * jnp.square(values @ spread.T).sum(1)
@@ -212,9 +250,8 @@ class Primal(Space):
 
         return self.basis.map(on_block, self.X, self.weights, Y)
 
-    def smoother(self, factor: Cholesky, points: Array) -> Array:
-        coef = self.expand(factor.solve(self.whiten(self.basis(points).T)))
-        return self.weights[:, None] * self.basis.evaluate(coef, self.X)
+    def row_weights(self, z: Array) -> Array:
+        return self.weights[:, None] * self.basis.evaluate(self.expand(z), self.X)
 
 
 def space_for(kernel: Kernel, X: Array, weights: Array, centres: Array | None = None) -> Space:
@@ -222,6 +259,11 @@ def space_for(kernel: Kernel, X: Array, weights: Array, centres: Array | None = 
     if centres is None and (kernel.rank(X.shape[1]) or len(X)) >= len(X):
         return Dual.of(kernel, X, weights)
     return Primal.of(kernel, X, weights, centres)
+
+
+def stop_gradient(tree: Any) -> Any:
+    """Also for a kernel that holds functions."""
+    return jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
 def _whitener(matrix: Array) -> Array:

@@ -1,4 +1,8 @@
-"""Validation errors for a whole grid of penalties at once."""
+"""Validation errors for a whole grid of penalties at once.
+
+Each path is a (penalties, targets) array of weighted mean squares, with NaN where G + αI is not
+positive definite.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,14 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxstat.kernel.spaces import Dual, Primal, Space
+from jaxstat.kernel.spaces import Dual, Space
 
 _COLUMNS = 1024  # penalties times targets that share a matrix product
-
-
-class Path(NamedTuple):
-    errors: Array  # (penalties, targets) weighted mean squares; NaN where G + αI is indefinite
-    missed: Array  # the trace of the kernel matrix that a low-rank space leaves out
 
 
 class Folds(NamedTuple):
@@ -23,10 +22,9 @@ class Folds(NamedTuple):
     test: Array  # (folds, n)
 
 
-def loo_path(space: Space, Y: Array, alphas: Array) -> Path:
+def loo_path(space: Space, Y: Array, alphas: Array) -> Array:
     """Leave-one-out errors, from one eigendecomposition."""
-    gram = space.gram()
-    vectors, filters = _spectrum(gram, alphas)
+    vectors, filters = _spectrum(space.gram(), alphas)
     scores = vectors.T @ space.project(Y)
     if isinstance(space, Dual):
         diagonals = filters @ jnp.square(vectors).T
@@ -41,20 +39,21 @@ def loo_path(space: Space, Y: Array, alphas: Array) -> Path:
             return _squared_errors(lambda fit: Y.T - fit, features, scores, filters, factors)
 
         sums = space.basis.sum(on_block, space.X, space.weights, Y)
-    return Path(sums / space.weights.sum(), _missed(space, gram))
+    return sums / space.weights.sum()
 
 
-def fold_path(space: Space, Y: Array, alphas: Array, folds: Folds, expanding: bool = False) -> Path:
+def fold_path(
+    space: Space, Y: Array, alphas: Array, folds: Folds, expanding: bool = False
+) -> Array:
     """Errors on the test rows, from an eigendecomposition for each fold.
 
     With ``expanding``, which needs a primal space, a fold trains on the earlier folds' training
     rows as well as its own. The folds then share one pass over the rows.
     """
 
-    def add_fold(earlier: tuple[Array, Array], fold: Folds) -> tuple[tuple[Array, Array], Path]:
+    def add_fold(earlier: tuple[Array, Array], fold: Folds) -> tuple[tuple[Array, Array], Array]:
         train = space.with_rows(space.X, space.weights * fold.train)
-        own = train.gram()
-        gram = own + expanding * earlier[0]
+        gram = train.gram() + expanding * earlier[0]
         projected = train.project(Y) + expanding * earlier[1]
         vectors, filters = _spectrum(gram, alphas)
         directions, scores = train.expand(vectors), vectors.T @ projected
@@ -65,20 +64,17 @@ def fold_path(space: Space, Y: Array, alphas: Array, folds: Folds, expanding: bo
             return _squared_errors(lambda fit: Y.T - fit, features, scores, filters, factors)
 
         sums = space.basis.sum(on_block, space.X, space.weights * fold.test, Y)
-        return (gram, projected), Path(sums, _missed(train, own))
+        return (gram, projected), sums
 
     size = space.basis.size(space.X)
     nothing = jnp.zeros((size, size), Y.dtype), jnp.zeros((size, Y.shape[1]), Y.dtype)
-    paths = lax.scan(add_fold, nothing, folds)[1]
-    missed = paths.missed.sum() if expanding else paths.missed.max()
-    return Path(paths.errors.sum(0) / (space.weights * folds.test).sum(), missed)
+    return lax.scan(add_fold, nothing, folds)[1].sum(0) / (space.weights * folds.test).sum()
 
 
-def forward_path(space: Dual, Y: Array, alphas: Array, scored: Array) -> Path:
+def forward_path(space: Dual, Y: Array, alphas: Array, scored: Array) -> Array:
     """One-step errors on the ``scored`` rows, from a Cholesky factor for each penalty."""
     shares = space.weights * scored / (space.weights @ scored)
-    errors = lax.map(lambda a: shares @ space.forward_errors(space.factor(a), Y) ** 2, alphas)
-    return Path(errors, jnp.zeros((), Y.dtype))
+    return lax.map(lambda a: shares @ space.forward_errors(space.factor(a), Y) ** 2, alphas)
 
 
 def _spectrum(gram: Array, alphas: Array) -> tuple[Array, Array]:
@@ -99,9 +95,3 @@ def _squared_errors(
 
     together = len(filters) * scores.shape[1] <= _COLUMNS
     return lax.map(one, (filters, factors), batch_size=len(filters) if together else None)
-
-
-def _missed(space: Space, gram: Array) -> Array:
-    if not isinstance(space, Primal) or space.whitener is None:
-        return jnp.zeros((), gram.dtype)
-    return space.weights @ space.basis.kernel.diagonal(space.X) - jnp.trace(gram)

@@ -1,22 +1,31 @@
-"""The wild bootstrap of a ridge fit. Refits are linear in the outcomes, and share one factor."""
+"""The wild bootstrap of a ridge fit, which is linear in the outcomes: f(x) = s(x)′y."""
 
+from typing import NamedTuple
+
+import jax.numpy as jnp
 from jax import Array
 
 from jaxstat.engine.draws import normal_noise
-from jaxstat.kernel.cholesky import Cholesky
-from jaxstat.kernel.spaces import Space
 
 
-def wild_outcomes(key: Array, residuals: Array) -> Array:
-    """Each row of residuals times one normal, which keeps the targets' dependence."""
-    return normal_noise(key, residuals[:, 0])[:, None] * residuals
+class Spread(NamedTuple):
+    """Each is (points, targets)."""
+
+    estimate: Array
+    stderr: Array  # the standard deviation of infinitely many draws
+    df: Array  # Satterthwaite's, which are few where a handful of rows decide the fit
 
 
-def refit(space: Space, factor: Cholesky, correction: Array, points: Array, Y: Array) -> Array:
-    """The fit to Y at the points.
+def wild_draw(key: Array, smoother: Array, residuals: Array) -> Array:
+    """The (points, targets) refit to residuals times normals. Targets share a row's normal."""
+    return ((normal_noise(key, residuals[:, 0]) * residuals.T) @ smoother).T
 
-    With the penalty as ``correction``, the fit to the residuals is added (Tukey's twicing). That
-    squares the share of each component that the penalty shrinks away. With 0 it is the plain fit.
-    """
-    z = factor.solve(space.project(Y))
-    return space.basis.evaluate(space.expand(z + correction * factor.solve(z)), points)
+
+def spread(smoother: Array, Y: Array, residuals: Array) -> Spread:
+    """From the (n, points) weights s, and the (n, targets) outcomes and residuals."""
+    squares = jnp.square(smoother)
+    shares = squares / (squares.sum(0) + jnp.finfo(Y.dtype).tiny)
+    concentration = jnp.square(shares).sum(0)
+    estimate = smoother.T @ Y
+    df = jnp.broadcast_to(1 / concentration[:, None], estimate.shape)
+    return Spread(estimate, jnp.sqrt(squares.T @ jnp.square(residuals)), df)

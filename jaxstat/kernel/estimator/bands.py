@@ -5,19 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, stdtrit
 
 from jaxstat.frontend.draws import run_draws
 from jaxstat.frontend.options import count_tails
-from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.plots import new_axes, plot_intervals
 from jaxstat.frontend.runtime import Program
 from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.wald import as_interval
 from jaxstat.kernel.estimator.model import Model
-from jaxstat.kernel.spaces import Space
-from jaxstat.kernel.wild import refit, wild_outcomes
-
-_PRODUCT_ROWS = 2048  # a batch shares the factor, so it may be as large as for this many rows
+from jaxstat.kernel.wild import Spread, spread, wild_draw
 
 
 @dataclass(repr=False)
@@ -26,11 +23,14 @@ class Band(Report):
 
     Attributes:
         estimate: the centre of the band. Unless ``debias`` was off, it is not quite ``predict``.
+        stderr, df: the draws' exact standard deviation, and its degrees of freedom.
         draws: one row each. A refit is linear algebra, so ``n_failed`` is 0.
         points: the inputs, as numbers.
     """
 
     estimate: pd.Series
+    stderr: pd.Series
+    df: pd.Series
     draws: pd.DataFrame
     points: pd.DataFrame
     debiased: bool
@@ -39,19 +39,19 @@ class Band(Report):
     def n_failed(self) -> int:
         return int(np.count_nonzero(~np.isfinite(self.draws.to_numpy()).all(1)))
 
-    @property
-    def stderr(self) -> pd.Series:
-        return self.draws.std()
-
     def conf_int(
         self, alpha: float = 0.05, *, simultaneous: bool = False, alternative: str = "two-sided"
     ) -> pd.DataFrame:
         """Pointwise intervals, or ones that hold at all points and targets at once."""
-        two_sided = count_tails(alpha, alternative) == 2
+        tails = count_tails(alpha, alternative)
         centre, stderr = self.estimate.to_numpy(), self.stderr.to_numpy()
-        pivots = (self.draws.to_numpy() - centre) / np.where(stderr > 0, stderr, np.inf)
-        pivots = np.abs(pivots) if two_sided else pivots  # the draws are symmetric
-        reach = np.quantile(pivots.max(1) if simultaneous else pivots, 1 - alpha, axis=0) * stderr
+        level = 1 - alpha / tails
+        if simultaneous:
+            # The draws are symmetric, so either one-sided band can use their maximum.
+            pivots = (self.draws.to_numpy() - centre) / np.where(stderr > 0, stderr, np.inf)
+            largest = (np.abs(pivots) if tails == 2 else pivots).max(1)
+            level = max(level, ndtr(np.quantile(largest, 1 - alpha)))
+        reach = stdtrit(np.minimum(self.df.to_numpy(), 1e9), level) * stderr
         return as_interval(centre - reach, centre + reach, self.estimate.index, alternative)
 
     def summary(self, alpha: float = 0.05, *, simultaneous: bool = False) -> Summary:
@@ -89,32 +89,24 @@ class Band(Report):
 
 def draw_band(
     model: Model, points: np.ndarray, n_draws: int, key: np.ndarray, debias: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The (points, targets) centre, and the (draws, points, targets) deviations from it."""
-    runtime, Y, padded = model.runtime, model.rows.Y, pad_rows(points)
-    centre = np.empty((len(padded), Y.shape[1]))
+) -> tuple[Spread, np.ndarray]:
+    """The spread at the points, and the (draws, points, targets) deviations from its estimate."""
+    runtime, Y = model.runtime, model.rows.Y
+    summaries = np.empty((3, len(points), Y.shape[1]))
     deviations = np.empty((n_draws, len(points), Y.shape[1]))
     for system in model.systems:
-        factor = runtime.start(Program.of(_factor, hot=True), system.space, system.alpha)
-        shared = system.space, factor, system.alpha * debias, padded
-        system.put(centre, runtime.run(Program.of(refit, hot=True), *shared, system.pick(Y)))
-        residuals = system.pick(model.loo_residuals)
-        draws = run_draws(
-            runtime,
-            Program.of(_draw, hot=True),
-            key,
-            n_draws,
-            (residuals, *shared),
-            floats_each=_PRODUCT_ROWS * residuals.shape[1],
-            floats_kept=(3 * len(residuals) + len(padded)) * residuals.shape[1],
-        )
-        system.put(deviations, draws[:, : len(points)])
-    return centre[: len(points)], deviations
-
-
-def _factor(space: Space, alpha: Any) -> Any:
-    return space.factor(alpha)
-
-
-def _draw(key: Any, residuals: Any, *shared: Any) -> Any:
-    return refit(*shared, wild_outcomes(key, residuals))  # type: ignore[call-arg]
+        outcomes, residuals = system.pick(Y), system.pick(model.loo_residuals)
+        for place, smoother in model.smoothers(system, points, debias):
+            found = runtime.run(Program.of(spread), smoother, outcomes, residuals)
+            draws = run_draws(
+                runtime,
+                Program.of(wild_draw, hot=True),
+                key,
+                n_draws,
+                (smoother, residuals),
+                floats_each=smoother.shape[1] * residuals.shape[1],
+                floats_kept=2 * residuals.size,
+            )
+            for whole, part in (summaries, np.array(found)), (deviations, draws):
+                system.put(whole[:, place], part[:, : place.stop - place.start])
+    return Spread(*summaries), deviations

@@ -14,12 +14,16 @@ from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.kernel.conjugate_gradients import conjugate_gradients
 from jaxstat.kernel.estimator.selection import Choice
 from jaxstat.kernel.estimator.solvers import Rows, Solver, indefinite
+from jaxstat.kernel.estimator.tuning import Candidate
 from jaxstat.kernel.kernels import Kernel
 from jaxstat.kernel.spaces import Basis, Dual, Primal, Space
 
-_FALKON_TOLERANCE = 1e-7
-_FALKON_STEPS = 100
+_FALKON = 1e-7, 100  # the relative residual to reach, and the most steps
+_REFINEMENT = 1e-12, 10
+_REFINED_ROWS = 4000
+_REFINED_RATIO = 1e6  # of the total weight to the penalty, which bounds the condition number
 _COLUMNS = 16  # targets are solved in multiples of this, so that few shapes compile
+_SMOOTHER_FLOATS = 2**25
 _CHUNK = capacity(2048)  # rows to predict for in one call
 
 
@@ -64,26 +68,14 @@ class Model:
     @classmethod
     def fit(cls, solver: Solver, rows: Rows, choices: Sequence[Choice]) -> "Model":
         groups = list(_groups(choices))
-        for kernel, rank, _ in groups:
-            solver.check_room(kernel, rows, rank)
-        any_dual = any(solver.is_dual(kernel, rows, rank) for kernel, rank, _ in groups)
-        names = np.full(len(choices), "exact", object)
+        for candidate, _ in groups:
+            solver.check_room(candidate.kernel, rows, candidate.rank)
+        any_dual = any(solver.is_dual(one.kernel, rows, one.rank) for one, _ in groups)
         model = cls(rows.padded(any_dual), solver.runtime, pd.DataFrame())
         alphas = np.array([choice.alpha for choice in choices])
-        for kernel, rank, targets in groups:
-            iterative = rank is not None and solver.name == "falkon"
-            solved = model._add_term(solver, kernel, rank, targets, alphas, iterative)
-            if iterative and not solved:
-                model.notes.append(
-                    f"Falkon had not converged after {_FALKON_STEPS} steps, so the same problem "
-                    "was solved directly."
-                )
-                iterative = False
-                solved = model._add_term(solver, kernel, rank, targets, alphas, iterative)
-            if not solved:
-                raise indefinite()
-            if rank is not None:
-                names[targets] = "falkon" if iterative else "nystrom"
+        names = np.empty(len(choices), object)
+        for candidate, targets in groups:
+            names[targets] = model._add_term(solver, candidate, targets, alphas)
         table = {
             "solver": names,
             "centres": [min(one.candidate.rank or rows.n, rows.n) for one in choices],
@@ -119,58 +111,84 @@ class Model:
             system.put(residuals, self.runtime.run(Program.of(_loo, hot=True), *arguments))
         return residuals
 
-    def smoothers(self, points: np.ndarray) -> np.ndarray:
-        """(rows, points, targets): the weight of each outcome in the fit at each point."""
-        weights = np.empty((self.rows.n, len(points), self.rows.Y.shape[1]))
-        padded = pad_rows(points, max(8, 1 << (len(points) - 1).bit_length()))
-        for space, alpha, targets in self.systems:
-            smoother = self.runtime.run(Program.of(_smoother, hot=True), space, alpha, padded)
-            weights[..., targets] = smoother[: self.rows.n, : len(points), None]
-        return weights
+    def smoothers(
+        self, system: System, points: np.ndarray, debias: bool = False
+    ) -> Iterator[tuple[slice, Any]]:
+        """For each chunk of the points, its place and its padded ``Space.smoother``, on device."""
+        space, alpha, _ = system
+        room = int(np.clip(_SMOOTHER_FLOATS // len(space.X), 1, 512))
+        size = min(max(32, 1 << (len(points) - 1).bit_length()), 1 << room.bit_length())
+        factor = self.runtime.start(Program.of(_factor, hot=True), space, alpha)
+        for start in range(0, len(points), size):
+            place = slice(start, min(start + size, len(points)))
+            arguments = space, factor, pad_rows(points[place], size), alpha * debias
+            yield place, self.runtime.start(Program.of(Space.smoother, hot=True), *arguments)
+
+    def influence(self, points: np.ndarray) -> np.ndarray:
+        """(rows, points, targets) derivatives in the rows' log weights."""
+        values = np.empty((self.rows.n, len(points), self.rows.Y.shape[1]))
+        for system in self.systems:
+            for place, smoother in self.smoothers(system, points):
+                weights = np.asarray(smoother)[: self.rows.n, : place.stop - place.start, None]
+                values[:, place, system.targets] = weights * self.residuals[:, None, system.targets]
+        return values
 
     def _add_term(
-        self,
-        solver: Solver,
-        kernel: Kernel,
-        rank: int | None,
-        targets: np.ndarray,
-        alphas: np.ndarray,
-        iterative: bool,
-    ) -> bool:
-        """Fit targets that share a kernel, and say whether that worked."""
+        self, solver: Solver, candidate: Candidate, targets: np.ndarray, alphas: np.ndarray
+    ) -> str:
+        """Fit targets that share a kernel, and name the solver."""
         X, Y, weights, _ = self.rows
+        kernel, centres = candidate.kernel, candidate.centres
+        name = "exact" if centres is None else "falkon" if solver.name == "falkon" else "nystrom"
         space: Space
-        if solver.is_dual(kernel, self.rows, rank):
+        if solver.is_dual(kernel, self.rows, candidate.rank):
             space = Dual.of(kernel, X, weights)
         else:
-            centres = solver.centres(self.rows, rank)
-            program = Program.of(_prepare, hot=True, with_gram=not iterative)
+            program = Program.of(_prepare, hot=True, with_gram=name != "falkon")
             whitener, gram = self.runtime.run(program, kernel, X, weights, centres)
             space = Primal(Basis(kernel, centres), X, weights, whitener, gram)
 
         coef = np.zeros((space.basis.size(X), Y.shape[1]))
-        systems = [
-            System(space, alpha, targets[alphas[targets] == alpha])
-            for alpha in np.unique(alphas[targets])
-        ]
-        program = Program.of(_falkon if iterative else _solve, hot=True)
-        for system in systems:
-            solution, converged = self.runtime.run(program, space, system.alpha, system.pick(Y))
-            if not (converged and np.isfinite(solution).all()):
-                return False
+        for alpha in np.unique(alphas[targets]):
+            system = System(space, alpha, targets[alphas[targets] == alpha])
+            solution = None
+            if name == "falkon" or _suits_refinement(system):
+                solution = self._iterate(system, _FALKON if name == "falkon" else _REFINEMENT)
+            if solution is None and name == "falkon":
+                self.notes.append(
+                    "Falkon was slow to converge, so its problem was solved directly."
+                )
+                name = "nystrom"
+            if solution is None:
+                program = Program.of(_solve, hot=True)
+                solution = self.runtime.run(program, space, alpha, system.pick(Y))
+            if not np.isfinite(solution).all():
+                raise indefinite()
             system.put(coef, solution)
+            self.systems.append(system)
         self.terms.append(Term(space.basis, coef))
-        self.systems += systems
-        return True
+        return name
+
+    def _iterate(self, system: System, limits: tuple[float, int]) -> np.ndarray | None:
+        """The coefficients by conjugate gradients, if they converge."""
+        arguments = system.space, system.alpha, system.pick(self.rows.Y), *limits
+        coef, status = self.runtime.run(Program.of(_iterated, hot=True), *arguments)
+        return coef if status == Status.CONVERGED else None
 
 
-def _groups(choices: Sequence[Choice]) -> Iterator[tuple[Kernel, int | None, np.ndarray]]:
-    """Each chosen kernel, with its rank and its targets."""
+def _groups(choices: Sequence[Choice]) -> Iterator[tuple[Candidate, np.ndarray]]:
+    """Each chosen candidate, with its targets."""
     identities = np.array([id(choice.candidate) for choice in choices])
     for identity in pd.unique(identities):
         targets = np.flatnonzero(identities == identity)
-        candidate = choices[targets[0]].candidate
-        yield candidate.kernel, candidate.rank, targets
+        yield choices[targets[0]].candidate, targets
+
+
+def _suits_refinement(system: System) -> bool:
+    """Whether a float32 factor is likely to save time. If it fails, only time is lost."""
+    space, alpha, targets = system
+    is_large = isinstance(space, Dual) and len(space.X) > _REFINED_ROWS
+    return is_large and len(targets) <= _COLUMNS and space.weights.sum() < _REFINED_RATIO * alpha
 
 
 def _prepare(kernel: Kernel, X: Any, weights: Any, centres: Any, *, with_gram: bool) -> tuple:
@@ -178,18 +196,18 @@ def _prepare(kernel: Kernel, X: Any, weights: Any, centres: Any, *, with_gram: b
     return space.whitener, space.gram() if with_gram else None
 
 
-def _solve(space: Space, alpha: Any, Y: Any) -> tuple:
-    return space.expand(space.solve(alpha, Y)), True
+def _solve(space: Space, alpha: Any, Y: Any) -> Any:
+    return space.expand(space.solve(alpha, Y))
 
 
-def _falkon(space: Primal, alpha: Any, Y: Any) -> tuple:
-    z, status = conjugate_gradients(space, alpha, Y, _FALKON_TOLERANCE, _FALKON_STEPS)
-    return space.expand(z), status == Status.CONVERGED.value
+def _iterated(space: Space, alpha: Any, Y: Any, tolerance: Any, max_steps: Any) -> tuple:
+    z, status = conjugate_gradients(space, alpha, Y, tolerance, max_steps)
+    return space.expand(z), status
 
 
 def _loo(space: Space, alpha: Any, Y: Any) -> Any:
     return space.loo_residuals(space.factor(alpha), Y)
 
 
-def _smoother(space: Space, alpha: Any, points: Any) -> Any:
-    return space.smoother(space.factor(alpha), points)
+def _factor(space: Space, alpha: Any) -> Any:
+    return space.factor(alpha)

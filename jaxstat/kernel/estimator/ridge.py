@@ -21,6 +21,8 @@ from jaxstat.kernel.estimator.samples import Inputs, Sample, is_precomputed, rea
 from jaxstat.kernel.estimator.solvers import Solver
 from jaxstat.kernel.estimator.tuning import Candidate, score
 
+_MOST_WEIGHTS = 2 * 10**9  # rows times points: past this a band takes many minutes
+
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     """Minimise Σ w (y − f(x))² + alpha ‖f‖² over a kernel's functions, for one target or several.
@@ -34,7 +36,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         solver: "exact", "nystrom", "falkon" or "auto". With a given ``alpha``, "auto" is exact if
             that fits in ``max_memory_gb``. When tuning, it doubles the number of Nyström centres
             until the validation error stops improving.
-        alphas: the penalties to choose from. By default 25, from 1e-8 to 1 times the kernel's trace.
+        alphas: the penalties to choose from. By default 25, from 1e-8 to 1 times trace(K).
         scales: multiples of the kernel's length scales to choose from, for each target.
         cv: None for leave-one-out validation, or folds as scikit-learn takes them.
         n_centres: a fixed number of centres, drawn from the rows with ``random_state``.
@@ -159,10 +161,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         """
         check_is_fitted(self)
         points, n = self._inputs.read(X), len(self._index)
-        size = 4 * n * len(points) * len(self._targets)
+        size = 2 * n * len(points) * len(self._targets)
         check_memory(f"Influence values at {len(points):,} points", size, "Ask for fewer.")
-        residuals = n * self._model.residuals * self._outputs.scale
-        values = self._model.smoothers(points) * residuals[:, None]
+        values = self._model.influence(points) * (n * self._outputs.scale)
         return pd.DataFrame(values.reshape(n, -1), self._index, self._labels(X))
 
     def bootstrap(
@@ -179,11 +180,18 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             raise TypeError(f"X holds the points of the band. Pass n_draws={X} by name.")
         points = self._model.rows.X[: len(self._index)] if X is None else self._inputs.read(X)
         check_draws(n_draws, 3 * len(points) * len(self._targets))
-        centre, deviations = draw_band(self._model, points, n_draws, as_key(random_state), debias)
+        if len(points) * len(self._index) > _MOST_WEIGHTS:
+            raise ValueError(
+                f"A band from {len(self._index):,} rows takes at most "
+                f"{_MOST_WEIGHTS // len(self._index):,} points, but X has {len(points):,}."
+            )
+        spread, deviations = draw_band(self._model, points, n_draws, as_key(random_state), debias)
         labels = self._labels(X)
-        draws = self._outputs.undo(centre + deviations).reshape(n_draws, -1)
+        draws = self._outputs.undo(spread.estimate + deviations).reshape(n_draws, -1)
         return Band(
-            pd.Series(self._outputs.undo(centre).ravel(), labels),
+            pd.Series(self._outputs.undo(spread.estimate).ravel(), labels),
+            pd.Series((spread.stderr * self._outputs.scale).ravel(), labels),
+            pd.Series(spread.df.ravel(), labels),
             pd.DataFrame(draws, columns=labels),
             self._inputs.table(points),
             bool(debias),

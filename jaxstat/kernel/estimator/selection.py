@@ -57,7 +57,8 @@ def read_scales(scales: Any, kernels: Sequence[Kernel]) -> np.ndarray:
 def untuned(solver: Solver, candidates: Sequence[Candidate], alphas: np.ndarray) -> list[Choice]:
     """Each target's only candidate, with its given penalty."""
     for candidate in candidates:
-        candidate.rank = solver.rank_for(candidate.kernel, candidate.rows)
+        rank = solver.rank_for(candidate.kernel, candidate.rows)
+        candidate.centres = solver.centres(candidate.rows, rank)
     owners = np.argmax([candidate.targets for candidate in candidates], axis=0)
     return [Choice(candidates[i], alpha, np.nan) for i, alpha in zip(owners, alphas, strict=True)]
 

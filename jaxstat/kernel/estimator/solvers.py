@@ -11,7 +11,7 @@ from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
 from jaxstat.frontend.runtime import Runtime, as_key
 from jaxstat.frontend.scaling import ColumnMoments, Scaling
 from jaxstat.kernel.kernels import Kernel
-from jaxstat.kernel.spaces import Dual, Primal, Space
+from jaxstat.kernel.spaces import Dual, Primal
 
 SOLVERS = "auto", "exact", "nystrom", "falkon"
 FEWEST_CENTRES = 128
@@ -122,6 +122,12 @@ class Solver:
     def centres(self, rows: Rows, rank: int | None) -> np.ndarray | None:
         return None if rank is None else rows.X[centre_rows(self.key, rows.n, rank)]
 
+    def doubled(self, rows: Rows, centres: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+        """Twice the centres. New ones are drawn in proportion to what the old ones leave out."""
+        clocks = np.random.default_rng([*self.key, len(centres)]).exponential(size=rows.n)
+        chosen = np.argsort(-left_out / clocks)[: len(centres)]
+        return np.concatenate([centres, rows.X[np.resize(chosen, len(centres))]])
+
     def _dual_floats(self, n: int) -> float:
         return n**2 / 2 if self.runtime.on_cpu else 2 * n**2
 
@@ -130,11 +136,11 @@ class Solver:
 
 
 def centre_rows(key: np.ndarray, n_rows: int, rank: int) -> np.ndarray:
-    """Random rows, of which a lower rank takes the first. Past all rows, repeats fill the shape."""
+    """Rows drawn without replacement. Past all rows, repeats fill the shape."""
     return np.resize(np.random.default_rng(key).permutation(n_rows)[:rank], rank)
 
 
-def make_space(kernel: Kernel, X: Any, weights: Any, centres: Any, dual: bool) -> Space:
+def make_space(kernel: Kernel, X: Any, weights: Any, centres: Any, dual: bool) -> Any:
     return Dual.of(kernel, X, weights) if dual else Primal.of(kernel, X, weights, centres)
 
 

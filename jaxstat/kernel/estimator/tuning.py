@@ -12,14 +12,14 @@ from jaxstat.frontend.runtime import Program
 from jaxstat.kernel.estimator.solvers import FEWEST_CENTRES, Rows, Solver, make_space
 from jaxstat.kernel.kernels import Kernel
 from jaxstat.kernel.spaces import Dual
-from jaxstat.kernel.validation import Folds, Path, fold_path, forward_path, loo_path
+from jaxstat.kernel.validation import Folds, fold_path, forward_path, loo_path
 
 _GRID = np.logspace(-8, 0, 25)  # times the trace of the kernel matrix
 _FORWARD_FOLDS = 5
 _EXACT_ROWS = {"loo": 1024, "folds": 1024, "forward": 512}  # up to here, exact is quick
 _MOST_CENTRES = {"loo": 4096, "folds": 2048, "forward": 2048}
-_SMALL_GAIN = 0.002  # in validation error, from doubling the rank
-_SMALL_MISS = 0.5  # a bound on the degrees of freedom that a low rank loses
+_SMALL_GAIN = 0.005  # the share of the validation error that is not worth a higher rank
+_EXACT_SHARE = 0.4  # of the rows: with more centres, an exact fit is as quick
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,12 @@ class Candidate:
     alphas: Any = None  # (penalties,) None for the default grid
     allowed: Any = True  # (penalties, targets)
     errors: Any = None  # (penalties, targets), infinite where not allowed, unsolved or not tried
-    rank: int | None = None
+    centres: np.ndarray | None = None  # None for an exact fit
     capped: bool = False  # whether the error was still falling at the largest rank
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.centres is None else len(self.centres)
 
     @property
     def best(self) -> np.ndarray:
@@ -63,7 +67,8 @@ def score(solver: Solver, validation: Validation, candidates: Sequence[Candidate
     Neighbours that share their ``targets`` array are one kernel at increasing length scales.
     """
     for candidate in candidates:
-        candidate.rank = _first_rank(solver, validation, candidate)
+        rank = _first_rank(solver, validation, candidate)
+        candidate.centres = solver.centres(candidate.rows, rank)
     # Errors are compared across candidates, so all must be of one kind.
     one_step = validation.kind == "forward" and all(
         solver.is_dual(one.kernel, one.rows, one.rank) for one in candidates
@@ -76,16 +81,8 @@ def score(solver: Solver, validation: Validation, candidates: Sequence[Candidate
         for _, siblings in groupby(candidates, lambda one: id(one.targets)):
             leader, worthwhile = np.inf, True
             for candidate in reversed(list(siblings)):
-                history: list[np.ndarray] = []
-                while True:
-                    nearly_exact = _score_path(solver, validation, candidate, one_step)
-                    history.append(candidate.least[candidate.targets])
-                    bar.update()
-                    may_grow = worthwhile and candidate.rank and not solver.n_centres
-                    if not may_grow or nearly_exact or _has_settled(history, leader):
-                        break
-                    if not _grow(solver, validation, candidate):
-                        break
+                _score_growing(solver, validation, candidate, one_step, leader, worthwhile)
+                bar.update()
                 least = candidate.least[candidate.targets]
                 worthwhile &= bool((least <= (1 + _SMALL_GAIN) * leader).any())
                 leader = np.minimum(leader, least)
@@ -108,37 +105,54 @@ def _first_rank(solver: Solver, validation: Validation, candidate: Candidate) ->
     return None if solver.name == "auto" and quick else FEWEST_CENTRES
 
 
+def _score_growing(
+    solver: Solver,
+    validation: Validation,
+    candidate: Candidate,
+    one_step: bool,
+    leader: Any,
+    worthwhile: bool,
+) -> None:
+    """Double the rank until that is pointless, or the exact fit is the better buy."""
+    rows, history = candidate.rows, []
+    may_be_exact = solver.name == "auto" and solver.exact_fits(candidate.kernel, rows)
+    while True:
+        left_out = _score_path(solver, validation, candidate, one_step)
+        history.append(candidate.least[candidate.targets])
+        if candidate.centres is None or solver.n_centres or not worthwhile:
+            return
+        alpha = candidate.alphas[candidate.best[candidate.targets]].min()
+        lost_degrees_of_freedom = np.minimum(left_out / alpha, 1).sum()  # roughly, at most
+        if lost_degrees_of_freedom <= 1 or _has_settled(history, leader):
+            return
+        rank = 2 * len(candidate.centres)
+        if may_be_exact and validation.kind == "loo" and rank > _EXACT_SHARE * rows.n:
+            _descend_exactly(solver, candidate)
+            return
+        if len(candidate.centres) >= rows.n or not np.isfinite(history[-1]).all():
+            return
+        if rank > _MOST_CENTRES[validation.kind] or not solver.has_room_for(rank):
+            candidate.capped = True
+            return
+        candidate.centres = solver.doubled(rows, candidate.centres, left_out)
+
+
 def _has_settled(history: list[np.ndarray], leader: Any) -> bool:
-    """Whether a higher rank is pointless: it gains little, or will not catch the leader."""
+    """Whether a higher rank would gain little, or would not catch the leader."""
     if len(history) < 3 or not np.isfinite(history[-3:]).all():
         return False
+    error = history[-1]
     earlier, gain = -np.diff(history[-3:], axis=0)
-    flat = np.maximum(earlier, gain) <= _SMALL_GAIN * history[-1]  # one flat step may be chance
-    hopeless = (gain < earlier / 2) & (history[-1] - gain > leader)
-    return bool((flat | hopeless).all())
-
-
-def _grow(solver: Solver, validation: Validation, candidate: Candidate) -> bool:
-    """Double the rank, unless the exact fit is the better buy or the rank is at its limit."""
-    assert candidate.rank is not None
-    rows, rank = candidate.rows, 2 * candidate.rank
-    may_be_exact = solver.name == "auto" and solver.exact_fits(candidate.kernel, rows)
-    if may_be_exact and validation.kind == "loo" and rank > rows.n / 3:
-        _descend_exactly(solver, candidate)
-    elif candidate.rank >= rows.n:
-        candidate.rank = None if may_be_exact else candidate.rank
-    elif rank > _MOST_CENTRES[validation.kind] or not solver.has_room_for(rank):
-        candidate.capped = True
-    elif np.isfinite(candidate.least).any():
-        candidate.rank = rank
-        return True
-    return False
+    # Gains that keep halving add up to less than the last. Otherwise one small gain may be chance.
+    fading = gain < earlier / 2
+    small = np.where(fading, gain, 2 * np.maximum(earlier, gain)) <= _SMALL_GAIN * error
+    return bool((small | (fading & (error - gain > leader))).all())
 
 
 def _score_path(
     solver: Solver, validation: Validation, candidate: Candidate, one_step: bool
-) -> bool:
-    """Record the errors at the candidate's rank, and say whether that is as good as exact."""
+) -> np.ndarray:
+    """Record the errors, and return what the centres leave out of each row's w·k(x, x)."""
     kernel, run = candidate.kernel, solver.runtime.run
     dual = solver.is_dual(kernel, candidate.rows, candidate.rank)
     X, Y, weights, n = candidate.rows.padded(dual)
@@ -153,12 +167,12 @@ def _score_path(
         kind = "folds" if dual else "expanding"
     if masks is not None:
         masks = np.pad(masks, [(0, 0)] * (np.ndim(masks) - 1) + [(0, len(X) - n)])
-    centres = solver.centres(candidate.rows, candidate.rank)
     program = Program.of(_path, hot=True, dual=dual, kind=kind)
-    path = run(program, kernel, X, Y, weights, centres, candidate.alphas, masks)
-    candidate.record(path.errors)
-    smallest = candidate.alphas[candidate.best[candidate.targets]].min()
-    return bool(path.missed <= _SMALL_MISS * smallest)
+    errors, left_out = run(
+        program, kernel, X, Y, weights, candidate.centres, candidate.alphas, masks
+    )
+    candidate.record(errors)
+    return np.maximum(weights * left_out, 0)[:n]
 
 
 def _descend_exactly(solver: Solver, candidate: Candidate) -> None:
@@ -176,7 +190,7 @@ def _descend_exactly(solver: Solver, candidate: Candidate) -> None:
         candidate.record(errors)
         near = candidate.best[candidate.targets] + np.array([[-1], [0], [1]])
         wanted = set(near.clip(0, len(errors) - 1).ravel()) - tried
-    candidate.rank = None
+    candidate.centres = None
 
 
 def _expanding_folds(n: int, cumulative: bool) -> Folds:
@@ -201,13 +215,15 @@ def _path(
     *,
     dual: bool,
     kind: str,
-) -> Path:
+) -> tuple:
     space = make_space(kernel, X, weights, centres, dual)
     if kind == "loo":
-        return loo_path(space, Y, alphas)
-    if kind == "forward":
-        return forward_path(space, Y, alphas, masks)
-    return fold_path(space, Y, alphas, Folds(*masks), expanding=kind == "expanding")
+        errors = loo_path(space, Y, alphas)
+    elif kind == "forward":
+        errors = forward_path(space, Y, alphas, masks)
+    else:
+        errors = fold_path(space, Y, alphas, Folds(*masks), expanding=kind == "expanding")
+    return errors, 0.0 if centres is None else space.left_out()
 
 
 def _loo_error(space: Dual, Y: Any, alpha: Any) -> Any:

@@ -1,0 +1,210 @@
+import pickle
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import kernel_ridge
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from jaxstat import DataWarning, KernelRidge, kernel
+from jaxstat.frontend.runtime import as_key
+from jaxstat.kernel import designs
+from jaxstat.kernel.estimator.solvers import centre_rows
+from tests.kernel.data import POINTS, WEIGHTS, X, Y, regression
+
+FRAME = pd.DataFrame(X, columns=["âge", "b", "c"])
+
+
+def peer(kernel="rbf", **options):
+    return kernel_ridge.KernelRidge(kernel=kernel, **options)
+
+
+@parametrize_with_checks([KernelRidge()])
+@pytest.mark.filterwarnings("ignore::jaxstat.DataWarning")
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": "rbf"},
+        {"kernel": "laplacian", "gamma": 0.2},
+        {"kernel": "poly", "degree": 2, "coef0": 0.5},
+        {"kernel": "linear"},
+        {"kernel": "cosine"},
+    ],
+    ids=lambda options: options["kernel"],
+)
+def test_it_equals_scikit_learn(options):
+    ours = KernelRidge(alpha=[0.1, 2], **options).fit(X, Y, WEIGHTS)
+    theirs = peer(alpha=[0.1, 2], **options).fit(X, Y, WEIGHTS)
+    assert_allclose(ours.predict(POINTS), theirs.predict(POINTS), atol=1e-10)
+    assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=1e-9)
+
+
+def test_tiled_fits_are_exact_whether_refined_or_ill_conditioned(monkeypatch):
+    monkeypatch.setattr("jaxstat.kernel.estimator.model._REFINED_ROWS", 1024)
+    X, Y, weights = regression(1100)
+    ours = KernelRidge(alpha=[0.1, 1e-4]).fit(X, Y, weights)
+    assert_allclose(
+        ours.predict(X), peer(alpha=[0.1, 1e-4]).fit(X, Y, weights).predict(X), atol=1e-8
+    )
+    without = peer(alpha=[0.1, 1e-4]).fit(X[:-1], Y[:-1], weights[:-1]).predict(X[-1:])
+    assert_allclose(ours.loo_residuals()[-1:], Y[-1:] - without, atol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["nystrom", "falkon"])
+def test_low_rank_fits_equal_nystroem_and_ridge(solver):
+    X, Y, weights = regression(2500)
+    ours = KernelRidge(gamma=1, alpha=0.5, solver=solver, n_centres=256).fit(X, Y, weights)
+    mapping = Nystroem(gamma=1, n_components=256).fit(X[centre_rows(as_key(0), 2500, 256)])
+    ridge = Ridge(0.5, fit_intercept=False).fit(mapping.transform(X), Y, weights)
+    assert (ours.solver_, ours.n_centres_) == (solver, 256)
+    assert_allclose(ours.predict(POINTS), ridge.predict(mapping.transform(POINTS)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("gamma", "solver"), [(0.1, "nystrom"), (3, "exact")])
+def test_tuning_grows_the_rank_until_it_is_as_good_as_exact(gamma, solver):
+    X, Y, _ = regression(1100)
+    ours = KernelRidge(gamma=gamma).fit(X, Y)
+    values, vectors = np.linalg.eigh(rbf_kernel(X, gamma=gamma))
+    errors = []
+    for alpha in ours.validation_errors_.index.get_level_values("alpha"):
+        inverse = 1 / (values + alpha)
+        residuals = vectors @ (inverse[:, None] * (vectors.T @ Y)) / (vectors**2 @ inverse)[:, None]
+        errors.append((residuals**2).mean(0))
+    assert ours.solver_ == solver
+    assert (ours.validation_errors_.min() < 1.005 * np.min(errors, axis=0)).all()
+    assert ours.alpha_[0] < ours.alpha_[1]
+
+
+def test_folds_and_scales_equal_refits():
+    ours = KernelRidge(gamma=0.5, alphas=[0.1, 1], scales=[1, 2], cv=4).fit(X, Y)
+    for (scale, alpha), errors in ours.validation_errors_.iterrows():
+        predicted = cross_val_predict(peer(gamma=0.5 / scale**2, alpha=alpha), X, Y, cv=KFold(4))
+        assert_allclose(errors, ((Y - predicted) ** 2).mean(0))
+    for target, (scale, alpha) in enumerate(ours.validation_errors_.idxmin()):
+        best = peer(gamma=0.5 / scale**2, alpha=alpha).fit(X, Y[:, target])
+        assert_allclose(ours.predict(POINTS)[:, target], best.predict(POINTS))
+
+
+def test_precomputed_kernels_with_a_dropped_row():
+    weights = WEIGHTS * (np.arange(len(X)) != 2)
+    ours = KernelRidge("precomputed").fit(rbf_kernel(X), Y, weights)
+    direct = KernelRidge().fit(X, Y, weights)
+    assert_allclose(ours.predict(rbf_kernel(POINTS, X)), direct.predict(POINTS))
+
+
+def test_users_functions_and_modules_are_never_stale():
+    gamma = np.array(0.2)
+
+    def own(x, z, power):
+        return jnp.exp(-gamma * jnp.sum((x - z) ** power))
+
+    for gamma[...] in 0.2, 0.7:
+        ours = KernelRidge(own, kernel_params={"power": 2}, alpha=1).fit(X, Y)
+        assert_allclose(ours.predict(POINTS), peer(gamma=float(gamma)).fit(X, Y).predict(POINTS))
+    assert (jnp.ones(2) * gamma).dtype == jnp.float32
+
+    layer = eqx.nn.Linear(3, 2, use_bias=False, key=jax.random.key(0))
+    ours = KernelRidge(kernel.Mapped(kernel.Gaussian(), layer), alpha=1).fit(X, Y)
+    matrix = np.array(layer.weight, float).T
+    expected = peer(gamma=0.5).fit(X @ matrix, Y).predict(POINTS @ matrix)
+    assert_allclose(pickle.loads(pickle.dumps(ours)).predict(POINTS), expected)
+
+
+def test_influence_and_draws_follow_the_smoother():
+    model = KernelRidge(alpha=0.3).fit(X, Y)
+    inverse = np.linalg.inv(rbf_kernel(X) + 0.3 * np.eye(len(X)))
+    smoother = rbf_kernel(POINTS, X) @ inverse
+    expected = len(X) * smoother.T * (Y - model.predict(X))[:, :1]
+    assert_allclose(model.influence(POINTS).xs("y0", axis=1, level=1), expected, atol=1e-10)
+
+    twiced = smoother + 0.3 * smoother @ inverse
+    band = model.bootstrap(POINTS, 4000)
+    assert_allclose(band.estimate, (twiced @ Y).ravel())
+    assert_allclose(band.stderr**2, (twiced**2 @ model.loo_residuals().to_numpy() ** 2).ravel())
+    assert_allclose(band.draws.std(), band.stderr, rtol=0.05)
+    assert_allclose(model.bootstrap(POINTS, debias=False).estimate, model.predict(POINTS).ravel())
+    assert (band.conf_int(simultaneous=True).lower < band.conf_int().lower).all()
+    assert_allclose(band.conf_int(alternative="less").upper, band.conf_int(0.1).upper)
+    other = KernelRidge(alpha=0.3, batch_size=3).fit(X, Y).bootstrap(POINTS, 10)
+    assert_allclose(other.draws, band.draws[:10])
+
+
+def test_bands_cover_the_true_function():
+    design, covered = designs.wave(100), []
+    for seed in range(60):
+        band = KernelRidge().fit(**design.sample(seed)).bootstrap(design.points, 50)
+        lower, upper = band.conf_int().to_numpy().T
+        covered.append((lower <= design.truth) & (design.truth <= upper))
+    assert 0.92 < np.mean(covered) < 0.985
+    assert_allclose(band.plot().lines[0].get_ydata(), band.estimate)
+
+
+def test_containers_units_and_missing_rows_change_nothing():
+    model = KernelRidge(standardize=True)
+    expected = model.fit(X, Y).predict(X)
+    other = FRAME * [1, 1e6, 1] + [2020, 0, 0]
+    assert_allclose(
+        model.fit(other, 9 * Y + 1e4).predict(other[["c", "b", "âge"]]), 9 * expected + 1e4
+    )
+    both = FRAME.assign(u=Y[:, 0], v=Y[:, 1])
+    assert_allclose(model.fit(pl.from_pandas(both), ["u", "v"]).predict(FRAME), expected)
+    both.loc[len(both)] = [0, np.nan, 0, 1, 1]
+    assert_allclose(model.set_params(missing="drop").fit(both, ["u", "v"]).predict(X), expected)
+    model.set_params(formula="u ~ âge + b + c")
+    assert_allclose(model.fit(both).predict(FRAME), expected[:, 0])
+
+
+def test_the_names_of_levels_change_nothing():
+    codes = np.arange(len(X)) % 3
+    frames = [pd.DataFrame({"ward": np.array(list(names))[codes]}) for names in ("abc", "cab")]
+    assert_allclose(*(KernelRidge(alpha=1).fit(frame, Y).predict(frame) for frame in frames))
+
+
+def test_doubtful_fits_say_why():
+    with pytest.warns(DataWarning, match="'x0'.*standardize"):
+        KernelRidge(alpha=1).fit(X * [1000, 1, 1], Y)
+    with pytest.warns(DataWarning, match="worse than a constant"):
+        KernelRidge().fit(X, Y + 1000)
+    with pytest.warns(DataWarning, match="Nyström"):
+        model = KernelRidge(alpha=1, max_memory_gb=0.02).fit(*regression(2500))
+    assert model.solver_ == "nystrom"
+
+
+def test_a_huge_exact_fit_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"1,000,000 rows.*GB.*nystrom"):
+        KernelRidge(alpha=1, solver="exact").fit(np.zeros((10**6, 1)), np.zeros(10**6))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"alpha": 0}, "alpha must"),
+        ({"alpha": [1, 2, 3]}, "2 targets"),
+        ({"alpha": 1, "alphas": [1]}, "not both"),
+        ({"kernel": "gauss"}, "'rbf'"),
+        ({"gamma": -1}, "gamma"),
+        ({"solver": "exact", "n_centres": 5}, "n_centres"),
+        ({"kernel": "linear", "scales": [1, 2]}, "has none"),
+        ({"kernel": "precomputed"}, "square"),
+        ({"kernel": kernel.Gaussian([1, 2])}, "3 inputs"),
+        ({"kernel": kernel.Gaussian(), "gamma": 1}, "gamma goes"),
+        ({"kernel": "sigmoid", "gamma": 3, "alpha": 0.01}, "not positive definite"),
+        ({"kernel": lambda x, z: np.exp(x @ z)}, "jax.numpy"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        KernelRidge(**options).fit(X, Y)
