@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -92,7 +93,7 @@ class Features:
 
     def total_scores(self, theta: Array, sample: Sample) -> Array:
         """The weighted sums of the only features that depend on θ."""
-        return sample.rows.sum(lambda *block: self.block_scores(theta, *block, sample.args))
+        return sample.rows.sum(partial(self.block_scores, theta, constants=sample.args))
 
     def block_scores(self, theta: Array, weights: Array, rows: Rows, constants: Constants) -> Array:
         def total(scores: Equations, block: Any) -> Array:

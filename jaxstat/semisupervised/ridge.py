@@ -81,9 +81,12 @@ def adjustments(held_out: Any, shares: Any, share: Any) -> Any:
     return share * shares[:, None] * (held_out - shares @ held_out)
 
 
-def variance_terms(contributions: Any, adjustments: Any, share: Any) -> tuple[Any, Any]:
+def variance_terms(
+    contributions: Any, adjustments: Any, share: Any, inflation: Any = 1
+) -> tuple[Any, Any]:
     """Two (units, p) arrays, for the labelled and the unlabelled rows, whose squares add up to V.
 
     For equal weights V = [γ cov(φ − m) + (1 − γ) cov(φ)]/n, which is right for any m, however poor.
+    If the contributions were inflated for leverage, the adjustments are too.
     """
-    return contributions - adjustments, ((1 - share) / share) ** 0.5 * adjustments
+    return contributions - inflation * adjustments, ((1 - share) / share) ** 0.5 * adjustments

@@ -111,7 +111,7 @@ def _with_columns(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any
     """An argument that names columns of X names those of X_unlabeled too, if it has them."""
     if not any(isinstance(x, Columns | str | list) for x in (*ours.values(), *theirs.values())):
         return theirs
-    first = next(read_chunks({"X_unlabeled": theirs["X"]}, 1000), {"X_unlabeled": []})
+    first: dict = next(read_chunks({"X_unlabeled": theirs["X"]}, 1000), {"X_unlabeled": []})
     table = as_table(first["X_unlabeled"], "X_unlabeled")
     columns = set(table.columns) if has_names(table) else set()
     shared = {

@@ -1,7 +1,7 @@
 """The supervised fit, as the semi-supervised one sees it: influence values by independent unit."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Influence(NamedTuple):
     plain: np.ndarray  # (padded units, p) the same, by unit
     adjusted: np.ndarray  # as the supervised variance has them
     inverse: np.ndarray  # (p, p) S⁻¹
+    inflation: Any = 1  # (padded units, 1) how much longer the adjusted contributions are
 
 
 class Labelled:
@@ -34,6 +35,7 @@ class Labelled:
             )
         if fit._theta_cov is None:
             raise ValueError('SemiSupervised needs the Hessian. Set solver="newton", or trainable.')
+        self.cov = fit._theta_cov
         self.weights = units.weights / units.weights.sum()
         self.clusters = units.groups[0] if units.groups else None
         self.shares = self.unit_sums(self.weights)
@@ -91,7 +93,11 @@ class Labelled:
         plain, adjusted, inverse = self.runtime.run(program, self.setup.problem, theta, clusters)
         by_row = plain[:n] - np.outer(self.weights, plain.sum(0))
         by_unit = self.unit_sums(by_row)
-        return Influence(by_row, by_unit, by_unit if adjusted is None else adjusted, inverse)
+        if adjusted is None:
+            return Influence(by_row, by_unit, by_unit, inverse)
+        scale = 1 / ((by_unit**2).sum(0) + 1e-300)
+        inflation = (adjusted * by_unit) @ scale / (by_unit**2 @ scale + 1e-300)
+        return Influence(by_row, by_unit, adjusted, inverse, inflation.clip(1, 3)[:, None])
 
     def unit_sums(self, by_row: np.ndarray) -> np.ndarray:
         return pad_weights(by_row if self.clusters is None else sum_within(by_row, self.clusters))

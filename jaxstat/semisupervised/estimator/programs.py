@@ -81,13 +81,14 @@ class Units(NamedTuple):
     shares: Any  # (units,)
     values: Any  # (units, p) mean influence values
     contributions: Any  # (units, p) adjusted as the supervised variance has them
+    inflation: Any  # (units, 1) by that adjustment
     share: Any  # () γ, the unlabelled rows' share of the pooled sample
     whiten: Any  # (p, p) to coordinates in which the supervised variance is I
 
     def sizes(self, held_out: Any) -> tuple[Any, Any]:
         """Each coordinate's variance, and the sum of them all after whitening."""
         taken = ridge.adjustments(held_out, self.shares, self.share)
-        ours, theirs = ridge.variance_terms(self.contributions, taken, self.share)
+        ours, theirs = ridge.variance_terms(self.contributions, taken, self.share, self.inflation)
         variance = ours.T @ ours + theirs.T @ theirs
         return variance.diagonal(), (self.whiten.T * (variance @ self.whiten).T).sum()
 

@@ -91,8 +91,7 @@ def _estimate_from(
 
 def supervised(samples: Samples) -> Estimate:
     """With no use of the unlabelled rows."""
-    labelled, d = samples.labelled, samples.labelled.influence.adjusted
-    cov = labelled.factor * d.T @ d
+    labelled, cov = samples.labelled, samples.labelled.cov
     return Estimate(
         labelled.theta,
         cov,
@@ -113,18 +112,19 @@ def assemble(
     """The variance, given a projection on the features that were tabulated ``at`` some θ."""
     labelled, share, buckets = samples.labelled, samples.share, samples.unlabelled.buckets
     taken = ridge.adjustments(projection.held_out, labelled.shares, share)
-    outside = ridge.variance_terms(influence.adjusted, taken, share)[1]
+    inside, outside = ridge.variance_terms(influence.adjusted, taken, share, influence.inflation)
     if buckets is not None and not samples.known_law:
         # Weighted or clustered rows need not vary as the labelled ones do, so measure them.
         outside = share * samples.bucket_sums(at, table.mean, projection.slopes)
         shared = 0 if buckets.known is None else labelled.n_units
         taken[:shared] -= outside[:shared]
+        inside[:shared] += outside[:shared]
         outside = outside[shared:]
 
     fitted = share * table.by_row[: len(labelled.weights)] @ projection.slopes
     by_row = fitted * labelled.weights[:, None]
     by_row += labelled.spread(taken - labelled.unit_sums(by_row))
-    ours, theirs = (labelled.factor * d.T @ d for d in (influence.adjusted - taken, outside))
+    ours, theirs = (labelled.factor * d.T @ d for d in (inside, outside))
     return Estimate(theta, ours + theirs, influence.by_row - by_row, theirs, influence.inverse)
 
 

@@ -58,6 +58,7 @@ class Selector:
             labelled.shares,
             labelled.per_share(influence.plain) @ labelled.axes.T,
             influence.adjusted @ labelled.axes.T,
+            np.broadcast_to(influence.inflation, (len(labelled.shares), 1)).astype(float),
             np.float64(self.samples.share),
             np.linalg.solve(labelled.axes.T, labelled.whiten),
         )

@@ -64,7 +64,7 @@ class Study:
         kept = self.core._setup.units.kept
         usable = usable_rows({"y": pd.Series(kept), **tables}, self.missing)
         if (kept & ~usable).any():
-            n_missing = self.core._setup.units.n_missing + np.count_nonzero(kept & ~usable)
+            n_missing = self.core._setup.units.n_missing + int(np.count_nonzero(kept & ~usable))
             self.supervised, self.core = fit_supervised(
                 options.estimator, arguments, settings, usable
             )
@@ -112,7 +112,7 @@ class Study:
                     np.asarray(x).reshape(len(x), -1) for x in (values, getattr(pilot.rows, part))
                 ]
                 own = self.reader.names(part, both[0].shape[1])
-                check_same_scale(*both, own, f"{argument}_unlabeled", argument)
+                check_same_scale(both[0], both[1], own, f"{argument}_unlabeled", argument)
                 blocks.append(both)
                 names += own
         ours, theirs = (np.hstack(sample) for sample in zip(*blocks, strict=True))

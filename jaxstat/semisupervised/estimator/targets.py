@@ -173,8 +173,9 @@ class Pairs(Target):
         super().__init__(fit)
         kernel, self.shape, self.kernel_args = predicted.concordance, (2,), None
         if isinstance(fit, UStatistic):
-            _, rows, self.kernel_args = fit._functional.args
-            kernel, self.shape = fit._functional.function.row_sums.kernel, rows.shape[1:]
+            functional: Any = fit._functional
+            _, rows, self.kernel_args = functional.args
+            kernel, self.shape = functional.function.row_sums.kernel, rows.shape[1:]
             self.layout = predicted.CustomRow((jax.ShapeDtypeStruct(self.shape, rows.dtype),))
         self.scores = Equations(predicted.AgainstReference(kernel), is_loss=False)
 

@@ -96,9 +96,9 @@ class Unlabelled:
     @property
     def effective_size(self) -> float:
         """Kish's, of the rows or the clusters."""
-        clustered = self.buckets and self.buckets.known is not None
-        squares = self.buckets.weights @ self.buckets.weights if clustered else self.squares
-        return self.total**2 / squares
+        if self.buckets is None or self.buckets.known is None:
+            return self.total**2 / self.squares
+        return float(self.total**2 / (self.buckets.weights @ self.buckets.weights))
 
     @property
     def all_in_pilot(self) -> bool:
@@ -141,7 +141,7 @@ class Unlabelled:
             for key, x in tables.items()
         }
         keep = usable_rows(named, self.missing, allow_none=True)
-        self.n_missing += 0 if self.surveyed else n - np.count_nonzero(keep)
+        self.n_missing += 0 if self.surveyed else int(np.count_nonzero(~keep))
         if "sample_weight" not in tables:
             return np.ones(np.count_nonzero(keep)), keep
         weights = as_numbers(tables["sample_weight"], "sample_weight_unlabeled")
