@@ -54,7 +54,7 @@ def fit(
     frozen = lax.stop_gradient(problem)
     init = lax.stop_gradient(coordinates.as_partial(init, len(problem.fixed), y.dtype))
     first = coordinates.to_working(frozen.model, init, frozen.centre)
-    table = jnp.vstack([first, starts.restarts(model, len(problem.centre)).astype(y.dtype)])
+    table = jnp.vstack([first, starts.restarts(frozen)])
 
     def try_next(state: tuple[Array, Fit]) -> tuple[Array, Fit]:
         number, best = state
@@ -70,7 +70,7 @@ def fit(
         return (number == 0) | failed | doubted
 
     nothing = Fit(first, jnp.zeros((), y.dtype), status_of(False), jnp.int32(0))
-    _, best = lax.while_loop(unsure, try_next, (0, nothing))
+    _, best = lax.while_loop(unsure, try_next, (jnp.int32(0), nothing))
     working, loglik = implicit(_newton_map, (best.params, best.loglik), problem)
     params = coordinates.to_natural(model, working, problem.centre)
     return best._replace(params=jnp.where(problem.free, params, problem.fixed), loglik=loglik)

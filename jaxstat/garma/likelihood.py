@@ -74,7 +74,7 @@ class Local(NamedTuple):
         effects = linear_filter(terms.eta, feedback, model.ma, reverse=True)
         later = shifted(effects, tuple(-lag for lag in model.ma))
         curvature = terms.eta_eta
-        if self.gain is not None:
+        if self.gain is not None and self.gain_slope is not None:
             curvature -= self.gain_slope * recursion.combine(theta, later)
             later *= self.gain
 
@@ -123,8 +123,8 @@ def _terms(
         return value, first, second + first * (bend / slope)
 
     # One expansion in ν serves all; XLA drops the higher derivatives that are not used.
-    plain, by_nu, twice = expand(in_eta, nu, nu)
-    terms = Terms(*plain, by_nu[0], by_nu[1], twice[0] + by_nu[0])
+    (value, first, second), by_nu, twice = expand(in_eta, nu, nu)
+    terms = Terms(value, first, second, by_nu[0], by_nu[1], twice[0] + by_nu[0])
     return jax.tree.map(lambda term: series.weights * term, terms)
 
 

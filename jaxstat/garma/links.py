@@ -7,6 +7,7 @@ by its number in ``LINKS``. That is data, so one compiled program serves all fou
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +41,7 @@ def odds_and_slopes(link: Array | int, eta: Array) -> tuple[Array, Array, Array]
     return lax.switch(link, branches, eta)
 
 
-def expand(function: Callable, x: Array, direction: Array) -> tuple[Array, Array, Array]:
+def expand(function: Callable, x: Array, direction: Array) -> tuple[Any, Any, Any]:
     """An elementwise function's value, and its first two derivatives along ``direction``."""
 
     def with_slope(x: Array) -> tuple[Array, Array]:

@@ -1,14 +1,12 @@
 """Where the search for the maximum starts."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxstat.engine.linalg import solve_positive
 from jaxstat.engine.precision import epsilon
 from jaxstat.garma.coordinates import Problem, restricted
-from jaxstat.garma.links import location, odds_at
-from jaxstat.garma.model import Model
+from jaxstat.garma.links import LINKS, location, odds_at
 from jaxstat.garma.recursion import combine
 
 _SEPARATED = 25  # n (φ + θ)² beyond which the roots are five standard errors from cancelling
@@ -42,22 +40,23 @@ def complete(problem: Problem, given: Array) -> Array:
     return jnp.where(jnp.isnan(given), start, given)
 
 
-def restarts(model: Model, n_columns: int) -> np.ndarray:
+def restarts(problem: Problem) -> Array:
     """Further starts, one per row, with NaN for ``complete`` to fill.
 
     A mixed model gets two toward the ends of the ridge on which an AR and an MA root cancel,
     where it tends to have further maxima. The last has no dynamics, and is the safest.
     """
+    model, first = problem.model, 1 + len(problem.centre)
     p, q = len(model.ar), len(model.ma)
-    roots = [0.9, -0.9, 0] if p and q else [0]
-    table = np.full((len(roots), model.size(n_columns)), np.nan)
-    dynamics = table[:, 1 + n_columns : 1 + n_columns + p + q]
-    dynamics[:] = 0
-    if p and q:
-        dynamics[:, 0] = roots
-        # An error on the data scale is about a quarter of one on the link scale.
-        dynamics[:, p] = np.multiply(roots, -0.9 if model.error_scale == "link" else -3)
-    return table
+    roots = jnp.array([0.9, -0.9, 0] if p and q else [0], problem.fixed.dtype)
+    table = jnp.full((len(roots), len(problem.fixed)), jnp.nan, roots.dtype)
+    table = table.at[:, first : first + p + q].set(0)
+    if not (p and q):
+        return table
+    # An error on the data scale is about 0.3 of one on the link scale, and loglog flips its sign.
+    gain = jnp.where(model.link == LINKS.index("loglog"), -0.3, 0.3)
+    theta = -0.9 * roots / (gain if model.error_scale == "data" else 1)
+    return table.at[:, first].set(roots).at[:, first + p].set(theta)
 
 
 def may_have_rivals(problem: Problem, working: Array) -> Array:

@@ -102,7 +102,7 @@ def test_bootstrap(fit):
     draws = fit.bootstrap(300)
     assert draws.n_failed == draws.n_collapsed == 0
     assert_allclose(draws.stderr, fit.stderr_, 0.15)
-    gaps = (draws.conf_int(method="studentized") - fit.conf_int()).div(fit.stderr_, axis=0)
+    gaps = (draws.conf_int() - fit.conf_int()).div(fit.stderr_, axis=0)
     assert_allclose(gaps, 0, 0, 0.7)
     assert_allclose(fit.bootstrap(10).draws, draws.draws[:10])
 

@@ -29,10 +29,12 @@ from jaxstat.garma.estimator.specification import Specification
 
 @dataclass(frozen=True, repr=False)
 class Backtest(Report):
-    """Attributes:
-    forecasts: by ``origin``, the last row seen, and ``horizon``: the ``time`` forecast, the
-        ``actual`` value, and the forecast's ``mean``, ``lower`` and ``upper``.
-    params, converged: of the fit used at each origin.
+    """Forecasts beside their outcomes.
+
+    Attributes:
+        forecasts: by ``origin``, the last row seen, and ``horizon``: the ``time`` forecast, the
+            ``actual`` value, and the forecast's ``mean``, ``lower`` and ``upper``.
+        params, converged: of the fit used at each origin.
     """
 
     title: str
@@ -157,7 +159,7 @@ def _first_end(data: Observed, start: Any, window: int | None) -> int:
     if start is None:
         end = max(n - max(n // 4, 1), window or 0)
     elif isinstance(start, int | np.integer):
-        end = int(start) + n * (start < 0)
+        end = int(start + n if start < 0 else start)
     elif is_dated(index) and not isinstance(start, float):
         end = index.slice_indexer(start).start
     else:
@@ -202,7 +204,7 @@ def _fit_origins(
         )
     laws = batches.approximate_batch(runtime, fitted, found.params, spec) if uncertain else None
     used = np.arange(count) * refit
-    converged = found.status[used] == Status.CONVERGED
+    converged = np.asarray(found.status)[used] == Status.CONVERGED
     origins = [
         Origin(
             jax.tree.map(itemgetter(place), samples),

@@ -24,7 +24,7 @@ class Diagnostics(Fitted):
         return self._modelled(data.bounds.from_unit(location(self._odds)), "fitted")
 
     def residuals(self, kind: str = "quantile") -> pd.Series:
-        """ "quantile" residuals, standard normal under the model, or "simple" ones, y_t − μ_t."""
+        """Either "quantile" residuals, standard normal under the model, or "simple" y_t − μ_t."""
         check_choice("kind", kind, ("quantile", "simple"))
         data = self._observed()
         if kind == "simple":

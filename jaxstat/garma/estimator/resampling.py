@@ -37,13 +37,16 @@ class ParametricBootstrap(Bootstrap):
     n_collapsed: int
 
     def conf_int(
-        self, alpha: float = 0.05, *, method: str = "percentile", alternative: str = "two-sided"
+        self, alpha: float = 0.05, *, method: str = "studentized", alternative: str = "two-sided"
     ) -> pd.DataFrame:
-        """``method`` is "percentile", "basic", "normal" or "studentized"."""
+        """``method`` is "studentized", "basic", "normal" or "percentile".
+
+        Estimates from a short series are biased, and percentiles count that bias twice.
+        """
         check_choice("method", method, ("percentile", "basic", "normal", "studentized"))
         return super().conf_int(alpha, method=method, alternative=alternative)
 
-    def summary(self, alpha: float = 0.05, *, method: str = "percentile") -> Summary:
+    def summary(self, alpha: float = 0.05, *, method: str = "studentized") -> Summary:
         summary = super().summary(alpha, method=method)
         source = "from the fitted model"
         if self.n_collapsed:

@@ -35,9 +35,11 @@ DEFAULT_ORDERS = tuple(product(range(3), repeat=2))
 
 @dataclass(frozen=True, repr=False)
 class Selection(Report):
-    """Attributes:
-    table: a row per candidate, the best first. Those that did not converge come last.
-    best: the first row's estimator, fitted.
+    """Candidate models, ranked.
+
+    Attributes:
+        table: a row per candidate, the best first. Those that did not converge come last.
+        best: the first row's estimator, fitted.
     """
 
     table: pd.DataFrame
