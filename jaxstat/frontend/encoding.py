@@ -50,17 +50,24 @@ class ColumnEncoding:
     """Numbers as they are; text and categoricals as indicators of each level but the first.
 
     ``every_level`` keeps the first too, so that distances do not depend on the levels' order.
+    If ``lenient``, a level that was not learned has no indicator, and is no error.
     """
 
     def __init__(
-        self, table: Table, intercept: bool, estimator: str, every_level: bool = False
+        self,
+        table: Table,
+        intercept: bool,
+        estimator: str,
+        every_level: bool = False,
+        lenient: bool = False,
     ) -> None:
         if table.shape[1] == 0:
             raise ValueError(
                 f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required. For "
                 "an intercept alone, use the formula 'y ~ 1'."
             )
-        self.intercept, self.estimator, self.every_level = intercept, estimator, every_level
+        self.intercept, self.estimator = intercept, estimator
+        self.every_level, self.lenient = every_level, lenient
         self.by_name = has_names(table)
         self.inputs = list(table.columns) if self.by_name else column_names(table)
         self.names: list[str] = []
@@ -102,7 +109,7 @@ class ColumnEncoding:
         for place, name in enumerate(self.inputs):
             column, where = frame.iloc[:, place], f"column {name!r} of {argument}"
             if place in self.levels:
-                codes = level_codes(column, self.levels[place], where)
+                codes = level_codes(column, self.levels[place], None if self.lenient else where)
                 blocks.append(
                     np.arange(self.skips[place], len(self.levels[place]))[:, None] == codes
                 )
@@ -140,10 +147,11 @@ def find_levels(columns: Sequence[pd.Series], name: Any) -> pd.Index:
     return seen.sort_values()
 
 
-def level_codes(column: pd.Series, levels: pd.Index, where: str) -> np.ndarray:
-    """Each row's place among the levels."""
-    codes = levels.get_indexer(pd.Index(np.asarray(column, object)))
-    if (codes < 0).any():
+def level_codes(column: pd.Series, levels: pd.Index, where: str | None) -> np.ndarray:
+    """Each row's place among the levels. With no ``where`` to blame, an unknown level gets −1."""
+    places, distinct = pd.factorize(column, use_na_sentinel=False)
+    codes = levels.get_indexer(pd.Index(np.asarray(distinct, object)))[places]
+    if where is not None and (codes < 0).any():
         raise ValueError(
             f"The fit never saw the levels {readable(column[codes < 0].unique()[:10])} in {where}; "
             f"it knows {readable(levels)}."

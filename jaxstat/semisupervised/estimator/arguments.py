@@ -30,7 +30,8 @@ class Columns:
     value: str | list[str]
 
     def of(self, X: Any, argument: str) -> Any:
-        return select(X, self.names, argument)[self.value]
+        present = has_names(X) and all(name in X.columns for name in self.names)
+        return (X if present else select(X, self.names, argument))[self.value]
 
 
 @dataclass

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxstat.frontend.encoding import ColumnEncoding, Encoding
 from jaxstat.frontend.tables import (
@@ -48,11 +47,11 @@ class Reader:
         table = arguments.labelled["X"]
         rest = table.drop(columns=named) if (named := arguments.named) else table
         if model is not None or (covariates is None and basis is None and rest.shape[1]):
-            self.encodings["X"] = model or ColumnEncoding(rest, True, "SemiSupervised")
+            self.encodings["X"] = model or _feature_encoding(rest)
         if covariates is not None or basis is not None:
             columns = covariates or (model.inputs if model and has_names(table) else None)
             chosen = rest if columns is None else select(table, columns, "X")
-            self.encodings["covariates"] = ColumnEncoding(chosen, True, "SemiSupervised")
+            self.encodings["covariates"] = _feature_encoding(chosen)
 
     def tables(self, sample: dict[str, Any], labelled: bool = False) -> dict[str, Any]:
         """Each argument as a table or a column, with only the columns that will be read."""
@@ -117,18 +116,12 @@ class Reader:
             if features.shape[:1] != (len(table),) or not np.isfinite(features).all():
                 raise ValueError(f"basis must return finite features for each row of {argument}.")
             return features.reshape(len(table), -1)
-        if encoding is not self.model and encoding.levels:
-            table = _with_known_levels(table, encoding.levels)
         return encoding.encode(table, argument)
 
 
-def _with_known_levels(table: Table, levels: dict[int, pd.Index]) -> pd.DataFrame:
+def _feature_encoding(table: Table) -> ColumnEncoding:
     """A level that no labelled row has can get no slope, so it counts as the first level."""
-    frame = pd.DataFrame(table).copy(deep=False)
-    for place, known in levels.items():
-        column = frame.iloc[:, place].astype(object)
-        frame.isetitem(place, column.where(column.isin(known), known[0]))
-    return frame
+    return ColumnEncoding(table, True, "SemiSupervised", lenient=True)
 
 
 def _width(table: Any) -> int:

@@ -92,7 +92,10 @@ class Study:
 
     def _survey_unlabelled(self) -> None:
         width = sum(x[0].size for x in self.rows if x is not None) + 1
-        doublings = np.log2(_PART_FLOATS[not self.runtime.on_cpu] / width / _PART_ROWS)
+        floats = _PART_FLOATS[not self.runtime.on_cpu]
+        if isinstance(self.arguments.labelled.get("X"), pd.DataFrame):
+            floats *= 4  # pandas takes milliseconds over a part of any size
+        doublings = np.log2(floats / width / _PART_ROWS)
         groups = self.tables.get("groups")
         self.unlabelled = Unlabelled(
             {key: self.arguments.unlabelled[key] for key in self.reader.keys},
