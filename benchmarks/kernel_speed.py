@@ -167,7 +167,7 @@ CASES = [
     tuned("kernel-tuned-small", 500, 3, rounds=5),
     low_rank("kernel-nystrom-million", "nystrom", 1_000_000, 1000, rounds=1),
     low_rank("kernel-nystrom-small", "nystrom", 20_000, 200, rounds=5),
-    low_rank("kernel-falkon", "falkon", 50_000, 4000, rounds=1),
+    low_rank("kernel-falkon", "falkon", 50_000, 3000, rounds=1),
     Case(
         "kernel-forecast",
         "1,000 paths of 20 steps, from a fit to 500 rows of 2 variables",

@@ -69,40 +69,43 @@ class Cholesky(NamedTuple):
         return cls(lax.fori_loop(0, count, add_column, empty))
 
     @property
-    def count(self) -> int:
+    def n_tiles(self) -> int:
+        """Along each side."""
         return isqrt(2 * len(self.tiles))
 
     def diagonal(self) -> Array:
-        return jnp.concatenate([jnp.diag(self.tiles[_place(i, i)]) for i in range(self.count)])
+        return jnp.concatenate([jnp.diag(self.tiles[_place(i, i)]) for i in range(self.n_tiles)])
 
     def forward(self, columns: Array, first: Array | int = 0) -> Array:
         """L⁻¹ columns. Rows before tile number ``first`` must be zero."""
-        if self.count == 1:
+        if self.n_tiles == 1:
             return solve_triangular(self.tiles[0], columns, lower=True)
 
         def solve_row(i: Array, x: Array) -> Array:
             rest = lax.fori_loop(first, i, lambda k, b: b - self.tiles[_place(i, k)] @ x[k], x[i])
             return x.at[i].set(solve_triangular(self.tiles[_place(i, i)], rest, lower=True))
 
-        solved = lax.fori_loop(first, self.count, solve_row, cut(columns, self.count, "constant"))
+        solved = lax.fori_loop(
+            first, self.n_tiles, solve_row, cut(columns, self.n_tiles, "constant")
+        )
         return solved.reshape(-1, columns.shape[1])[: len(columns)]
 
     def backward(self, columns: Array) -> Array:
         """L′⁻¹ columns."""
-        if self.count == 1:
+        if self.n_tiles == 1:
             return solve_triangular(self.tiles[0], columns, lower=True, trans=1)
 
         def solve_row(done: Array, x: Array) -> Array:
-            i = self.count - 1 - done
+            i = self.n_tiles - 1 - done
 
             def subtract(k: Array, b: Array) -> Array:
                 return b - (x[k].T @ self.tiles[_place(k, i)]).T  # this way round, tiles stay put
 
-            rest = lax.fori_loop(i + 1, self.count, subtract, x[i])
+            rest = lax.fori_loop(i + 1, self.n_tiles, subtract, x[i])
             corner = self.tiles[_place(i, i)]
             return x.at[i].set(solve_triangular(corner, rest, lower=True, trans=1))
 
-        solved = lax.fori_loop(0, self.count, solve_row, cut(columns, self.count, "constant"))
+        solved = lax.fori_loop(0, self.n_tiles, solve_row, cut(columns, self.n_tiles, "constant"))
         return solved.reshape(-1, columns.shape[1])[: len(columns)]
 
     def solve(self, columns: Array) -> Array:
@@ -114,10 +117,10 @@ class Cholesky(NamedTuple):
         width = self.tiles.shape[-1]
 
         def part(j: Array) -> Array:
-            units = jnp.arange(self.count * width)[:, None] == j * width + jnp.arange(width)
+            units = jnp.arange(self.n_tiles * width)[:, None] == j * width + jnp.arange(width)
             return jnp.square(self.forward(units.astype(self.tiles.dtype), j)).sum(0)
 
-        return lax.map(part, jnp.arange(self.count)).ravel()
+        return lax.map(part, jnp.arange(self.n_tiles)).ravel()
 
 
 def _place(i: Any, j: Any) -> Any:

@@ -152,6 +152,11 @@ def test_bands_cover_the_true_function():
     assert_allclose(band.plot().lines[0].get_ydata(), band.estimate)
 
 
+def test_a_band_is_wide_far_from_the_data():
+    lower, upper = KernelRidge().fit(X, Y).bootstrap(POINTS + 100).conf_int().to_numpy().T
+    assert_allclose(upper - lower, np.tile(4 * np.sqrt((Y**2).mean(0)), 5))
+
+
 def test_containers_units_and_missing_rows_change_nothing():
     model = KernelRidge(standardize=True)
     expected = model.fit(X, Y).predict(X)
@@ -203,6 +208,7 @@ def test_a_huge_exact_fit_is_refused_at_once():
         ({"kernel": kernel.Gaussian(), "gamma": 1}, "gamma goes"),
         ({"kernel": "sigmoid", "gamma": 3, "alpha": 0.01}, "not positive definite"),
         ({"kernel": lambda x, z: np.exp(x @ z)}, "jax.numpy"),
+        ({"kernel": lambda x, z: x[0] * z[1], "alpha": 1000}, "symmetric"),
     ],
 )
 def test_bad_options_are_named(options, message):

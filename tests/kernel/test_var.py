@@ -1,4 +1,5 @@
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,7 @@ def test_forward_validation_equals_refits_on_the_past():
     X, edges = np.c_[X, np.ones(149)], np.linspace(74, 149, 6).astype(int)
     errors = [
         Y[a:b] - Ridge(5, fit_intercept=False).fit(X[:a], Y[:a]).predict(X[a:b])
-        for a, b in zip(edges[:5], edges[1:], strict=True)
+        for a, b in pairwise(edges)
     ]
     expected = np.square(np.vstack(errors)).mean(0) * SERIES.var(ddof=0)
     assert_allclose(model.validation_errors_.iloc[0], expected)
@@ -165,7 +166,8 @@ def test_sharded_paths_equal_those_of_one_device():
 import jax, numpy as np, jaxstat
 jax.config.update("jax_num_cpu_devices", 2)
 series = np.random.default_rng(0).normal(size=(60, 2))
-models = (jaxstat.KernelVAR(gamma=1, alpha=1, **x) for x in ({"batch_size": 3}, {"device": "cpu:0"}))
+options = {"batch_size": 3}, {"device": "cpu:0"}
+models = (jaxstat.KernelVAR(gamma=1, alpha=1, **x) for x in options)
 a, b = (model.fit(series).simulate(2, n_paths=10, random_state=0) for model in models)
 print(np.abs(a - b).max())
 """

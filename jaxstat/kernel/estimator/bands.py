@@ -24,6 +24,8 @@ class Band(Report):
     Attributes:
         estimate: the centre of the band. Unless ``debias`` was off, it is not quite ``predict``.
         stderr, df: the draws' exact standard deviation, and its degrees of freedom.
+        slack: added to each side. Away from the data a kernel with a length scale fades, and the
+            fit goes to 0 with no variance. This then grows to twice the outcomes' root mean square.
         draws: one row each. A refit is linear algebra, so ``n_failed`` is 0.
         points: the inputs, as numbers.
     """
@@ -31,6 +33,7 @@ class Band(Report):
     estimate: pd.Series
     stderr: pd.Series
     df: pd.Series
+    slack: pd.Series
     draws: pd.DataFrame
     points: pd.DataFrame
     debiased: bool
@@ -51,7 +54,7 @@ class Band(Report):
             pivots = (self.draws.to_numpy() - centre) / np.where(stderr > 0, stderr, np.inf)
             largest = (np.abs(pivots) if tails == 2 else pivots).max(1)
             level = max(level, ndtr(np.quantile(largest, 1 - alpha)))
-        reach = stdtrit(np.minimum(self.df.to_numpy(), 1e9), level) * stderr
+        reach = stdtrit(np.minimum(self.df.to_numpy(), 1e9), level) * stderr + self.slack.to_numpy()
         return as_interval(centre - reach, centre + reach, self.estimate.index, alternative)
 
     def summary(self, alpha: float = 0.05, *, simultaneous: bool = False) -> Summary:
@@ -92,12 +95,14 @@ def draw_band(
 ) -> tuple[Spread, np.ndarray]:
     """The spread at the points, and the (draws, points, targets) deviations from its estimate."""
     runtime, Y = model.runtime, model.rows.Y
-    summaries = np.empty((3, len(points), Y.shape[1]))
+    summaries = np.empty((len(Spread._fields), len(points), Y.shape[1]))
     deviations = np.empty((n_draws, len(points), Y.shape[1]))
     for system in model.systems:
         outcomes, residuals = system.pick(Y), system.pick(model.loo_residuals)
         for place, smoother in model.smoothers(system, points, debias):
-            found = runtime.run(Program.of(spread), smoother, outcomes, residuals)
+            found = runtime.run(
+                Program.of(spread), smoother, outcomes, residuals, model.rows.weights
+            )
             draws = run_draws(
                 runtime,
                 Program.of(wild_draw, hot=True),

@@ -58,7 +58,8 @@ class Forecaster(KernelEstimator):
             flat = finite.reshape(len(finite), -1)
             table = summarise_paths(flat, pd.RangeIndex(flat.shape[1]), alpha)
             values = table.to_numpy().reshape(steps, -1, 3).swapaxes(1, 2).reshape(steps, -1)
-            columns = pd.MultiIndex.from_product([table.columns, self._targets])
+            codes = np.indices((3, len(self._targets))).reshape(2, -1)  # from_product is slow
+            columns = pd.MultiIndex([table.columns, self._targets], codes, verify_integrity=False)
             tables[key] = pd.DataFrame(values, series.timeline.future(steps), columns)
         result = join(tables)
         result.attrs["n_failed"] = n_failed
@@ -149,7 +150,7 @@ class Forecaster(KernelEstimator):
         fitted = self._panel
         if history is None:
             return fitted
-        if np.isscalar(history) or (isinstance(history, tuple) and np.isscalar(history[0])):
+        if np.isscalar(history) or (isinstance(history, tuple) and all(map(np.isscalar, history))):
             if history not in fitted.series:
                 keys = [key for key in fitted.series if key is not None]
                 raise ValueError(

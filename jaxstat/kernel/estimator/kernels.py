@@ -63,8 +63,15 @@ def is_distance_name(choice: Any) -> bool:
     return isinstance(choice, str) and choice in _DISTANCES
 
 
+def has_part(kernel: Kernel, kind: Any) -> bool:
+    def is_one(node: Any) -> bool:
+        return isinstance(node, kind)
+
+    return any(map(is_one, jax.tree.leaves(kernel, is_leaf=is_one)))
+
+
 def has_length_scale(kernel: Kernel) -> bool:
-    return any(map(_is_stationary, jax.tree.leaves(kernel, is_leaf=_is_stationary)))
+    return has_part(kernel, Stationary)
 
 
 def stretched(kernel: Kernel, factor: float) -> Kernel:
@@ -106,6 +113,12 @@ def frozen(kernel: Kernel, units: np.ndarray) -> Kernel:
     if isinstance(kernel, kernels.PeriodicSobolev):
         return replace(kernel, period=kernel.period / units)
     return kernel
+
+
+def check_symmetric(matrix: np.ndarray) -> None:
+    """A factorisation reads one triangle, and would not notice."""
+    if np.abs(matrix - matrix.T).max() > 1e-5 * np.abs(matrix).max():
+        raise ValueError("A kernel must be symmetric, but k(x, z) differs from k(z, x).")
 
 
 class _Call(eqx.Module):

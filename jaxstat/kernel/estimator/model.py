@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ from jaxstat.engine import Status
 from jaxstat.frontend.padding import capacity, pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.kernel.conjugate_gradients import conjugate_gradients
+from jaxstat.kernel.estimator.kernels import check_symmetric, has_part
 from jaxstat.kernel.estimator.selection import Choice
 from jaxstat.kernel.estimator.solvers import Rows, Solver, indefinite
 from jaxstat.kernel.estimator.tuning import Candidate
-from jaxstat.kernel.kernels import Kernel
+from jaxstat.kernel.kernels import Function, Kernel
 from jaxstat.kernel.spaces import Basis, Dual, Primal, Space
 
 _FALKON = 1e-7, 100  # the relative residual to reach, and the most steps
@@ -53,7 +55,7 @@ class Term(NamedTuple):
 
 def evaluate(terms: Sequence[Term], X: Any) -> Any:
     """Inside a program, the (rows, targets) fit."""
-    return sum(basis.evaluate(coef, X) for basis, coef in terms)
+    return reduce(add, (basis.evaluate(coef, X) for basis, coef in terms))
 
 
 @dataclass
@@ -70,6 +72,9 @@ class Model:
         groups = list(_groups(choices))
         for candidate, _ in groups:
             solver.check_room(candidate.kernel, rows, candidate.rank)
+            if has_part(candidate.kernel, Function):
+                few = rows.X[np.linspace(0, rows.n - 1, 16).astype(int)]
+                check_symmetric(solver.runtime.run(Program.of(_gram), candidate.kernel, few))
         any_dual = any(solver.is_dual(one.kernel, rows, one.rank) for one, _ in groups)
         model = cls(rows.padded(any_dual), solver.runtime, pd.DataFrame())
         alphas = np.array([choice.alpha for choice in choices])
@@ -188,7 +193,12 @@ def _suits_refinement(system: System) -> bool:
     """Whether a float32 factor is likely to save time. If it fails, only time is lost."""
     space, alpha, targets = system
     is_large = isinstance(space, Dual) and len(space.X) > _REFINED_ROWS
-    return is_large and len(targets) <= _COLUMNS and space.weights.sum() < _REFINED_RATIO * alpha
+    is_well_posed = float(space.weights.sum()) < _REFINED_RATIO * alpha
+    return is_large and is_well_posed and len(targets) <= _COLUMNS
+
+
+def _gram(kernel: Kernel, X: Any) -> Any:
+    return kernel(X, X)
 
 
 def _prepare(kernel: Kernel, X: Any, weights: Any, centres: Any, *, with_gram: bool) -> tuple:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -12,6 +11,7 @@ from jaxstat.kernel.estimator.kernels import (
     choose_kernel,
     frozen,
     has_length_scale,
+    has_part,
     is_distance_name,
     stretched,
 )
@@ -93,7 +93,8 @@ def trend_notes(panel: Panel, order: Order) -> list[str]:
     names = [
         name
         for name, kernel, trend in zip(panel.columns, order.kernels, trends, strict=True)
-        if trend and len(complete) >= 20 and has_length_scale(kernel) and not _is_unbounded(kernel)
+        if trend and len(complete) >= 20 and has_length_scale(kernel)
+        if not has_part(kernel, Linear | Polynomial)
     ]
     if not names:
         return []
@@ -124,10 +125,3 @@ def _kernel(choice: Any, states: np.ndarray, gamma: Any) -> Kernel:
         return 1 + Linear()
     by_distance = gamma is None and is_distance_name(choice)
     return choose_kernel(choice, states, "median" if by_distance else gamma)
-
-
-def _is_unbounded(kernel: Kernel) -> bool:
-    def grows(node: Any) -> bool:
-        return isinstance(node, Linear | Polynomial)
-
-    return any(map(grows, jax.tree.leaves(kernel, is_leaf=grows)))

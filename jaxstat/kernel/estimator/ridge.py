@@ -15,7 +15,13 @@ from jaxstat.frontend.tables import as_table, row_labels
 from jaxstat.kernel.estimator import selection
 from jaxstat.kernel.estimator.bands import Band, draw_band
 from jaxstat.kernel.estimator.base import KernelEstimator, shared_or_each
-from jaxstat.kernel.estimator.kernels import choose_kernel, frozen, is_distance_name, stretched
+from jaxstat.kernel.estimator.kernels import (
+    choose_kernel,
+    frozen,
+    has_length_scale,
+    is_distance_name,
+    stretched,
+)
 from jaxstat.kernel.estimator.model import Model
 from jaxstat.kernel.estimator.samples import Inputs, Sample, is_precomputed, read_sample
 from jaxstat.kernel.estimator.solvers import Solver
@@ -187,11 +193,13 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             )
         spread, deviations = draw_band(self._model, points, n_draws, as_key(random_state), debias)
         labels = self._labels(X)
+        fades = has_length_scale(self._model.terms[0].basis.kernel)
         draws = self._outputs.undo(spread.estimate + deviations).reshape(n_draws, -1)
         return Band(
             pd.Series(self._outputs.undo(spread.estimate).ravel(), labels),
             pd.Series((spread.stderr * self._outputs.scale).ravel(), labels),
             pd.Series(spread.df.ravel(), labels),
+            pd.Series((2 * fades * spread.unexplained * self._outputs.scale).ravel(), labels),
             pd.DataFrame(draws, columns=labels),
             self._inputs.table(points),
             bool(debias),

@@ -14,6 +14,7 @@ from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import to_numpy
 from jaxstat.frontend.tables import as_numbers, column_names
 from jaxstat.frontend.units import read_units
+from jaxstat.kernel.estimator.kernels import check_symmetric
 from jaxstat.kernel.estimator.solvers import Rows, Standardiser
 from jaxstat.kernel.estimator.tuning import Validation
 from jaxstat.kernel.kernels import Precomputed
@@ -137,6 +138,4 @@ def _check_kernel_matrix(matrix: np.ndarray) -> None:
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"A precomputed kernel must be square, but X has shape {matrix.shape}.")
     step = 1 + len(matrix) // 500
-    sample = matrix[::step, ::step]
-    if np.abs(sample - sample.T).max() > 1e-5 * np.abs(sample).max():
-        raise ValueError("A precomputed kernel must be symmetric, but X is not.")
+    check_symmetric(matrix[::step, ::step])

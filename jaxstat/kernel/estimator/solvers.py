@@ -100,7 +100,7 @@ class Solver:
             return None
         if self.n_centres:
             return min(self.n_centres, rows.n)
-        enough = min(rows.n, _MOST_CENTRES, sqrt(rows.n) * log(rows.n + 1))
+        enough = min(rows.n, _MOST_CENTRES, ceil(sqrt(rows.n) * log(rows.n + 1)))
         return FEWEST_CENTRES * ceil(enough / FEWEST_CENTRES)
 
     def check_room(self, kernel: Kernel, rows: Rows, rank: int | None, eigen: bool = False) -> None:

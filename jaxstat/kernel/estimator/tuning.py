@@ -159,7 +159,8 @@ def _score_path(
     if candidate.alphas is None:
         candidate.alphas = _GRID * (run(Program.of(_trace), kernel, X, weights) or weights.sum())
 
-    kind, masks = validation.kind, validation.folds
+    kind = validation.kind
+    masks: Any = validation.folds
     if one_step:
         masks = np.arange(n) >= n // 2
     elif kind == "forward":
