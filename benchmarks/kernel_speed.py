@@ -36,8 +36,8 @@ def log_error(predicted, data):
     return np.log(np.mean((predicted - data[3]) ** 2, axis=0))
 
 
-def tuned_error(data, device):
-    return log_error(predictions(data, device, alphas=ALPHAS), data)
+def tuned_error(data, device, *, cv):
+    return log_error(predictions(data, device, alphas=ALPHAS, cv=cv), data)
 
 
 def himalaya_error(data, *, dtype):
@@ -131,12 +131,12 @@ def exact(name, rows, columns, rounds=5):
     )
 
 
-def tuned(name, rows, columns, rounds=2):
+def tuned(name, rows, columns, rounds=2, cv=None):
     return Case(
         name,
-        f"20 penalties, {rows:,} rows, {columns} columns, 3 targets; the answer is log test error",
+        f"20 penalties, {cv=}, {rows:,} rows, {columns} columns; the answer is 3 log test errors",
         partial(simulate, rows=rows, columns=columns, test_rows=2000),
-        tuned_error,
+        partial(tuned_error, cv=cv),
         {
             "himalaya": partial(himalaya_error, dtype=np.float64),
             "himalaya in float32": partial(himalaya_error, dtype=np.float32),
@@ -164,7 +164,8 @@ CASES = [
     exact("kernel-exact-wide", 12_000, 100, rounds=2),
     tuned("kernel-tuned-3-columns", 3000, 3),
     tuned("kernel-tuned-6-columns", 3000, 6),
-    tuned("kernel-tuned-small", 500, 3, rounds=5),
+    # With few rows, leave-one-out and five folds can choose differently, so both sides use folds.
+    tuned("kernel-tuned-small", 500, 3, rounds=5, cv=5),
     low_rank("kernel-nystrom-million", "nystrom", 1_000_000, 1000, rounds=1),
     low_rank("kernel-nystrom-small", "nystrom", 20_000, 200, rounds=5),
     low_rank("kernel-falkon", "falkon", 50_000, 3000, rounds=1),

@@ -44,6 +44,12 @@ class KernelEstimator(Estimator):
             warn(note)
 
 
+def product_index(*levels: Any, names: list[str] | None = None) -> pd.MultiIndex:
+    """As ``from_product``, but the levels keep their order, so that ``loc`` finds them sorted."""
+    codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
+    return pd.MultiIndex(levels, codes, names=names, verify_integrity=False)
+
+
 def shared_or_each(values: list) -> Any:
     """The targets' common value if there is one, and otherwise the list."""
     first = values[0]

@@ -14,7 +14,7 @@ from jaxstat.frontend.runtime import as_key
 from jaxstat.frontend.tables import as_numbers
 from jaxstat.frontend.warnings import warn
 from jaxstat.kernel.estimator import plots
-from jaxstat.kernel.estimator.base import KernelEstimator
+from jaxstat.kernel.estimator.base import KernelEstimator, product_index
 from jaxstat.kernel.estimator.lagged import Panel, join
 from jaxstat.kernel.estimator.simulation import Simulator
 
@@ -58,8 +58,7 @@ class Forecaster(KernelEstimator):
             flat = finite.reshape(len(finite), -1)
             table = summarise_paths(flat, pd.RangeIndex(flat.shape[1]), alpha)
             values = table.to_numpy().reshape(steps, -1, 3).swapaxes(1, 2).reshape(steps, -1)
-            codes = np.indices((3, len(self._targets))).reshape(2, -1)  # from_product is slow
-            columns = pd.MultiIndex([table.columns, self._targets], codes, verify_integrity=False)
+            columns = product_index(table.columns, self._targets)
             tables[key] = pd.DataFrame(values, series.timeline.future(steps), columns)
         result = join(tables)
         result.attrs["n_failed"] = n_failed
@@ -124,8 +123,8 @@ class Forecaster(KernelEstimator):
             return means.swapaxes(2, 3).reshape(len(means), -1)
 
         refits = _count_refits(n_paths, refit, n_refits)
-        index = pd.MultiIndex.from_product(
-            [impulses.index, self._targets, range(steps + 1)], names=["shock", "response", "step"]
+        index = product_index(
+            impulses.index, self._targets, range(steps + 1), names=["shock", "response", "step"]
         )
         table = pd.DataFrame({"effect": effects(None)[0]}, index)
         if refit:

@@ -13,7 +13,7 @@ from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program
 from jaxstat.kernel.autoregression import lag_matrices
 from jaxstat.kernel.estimator import plots, selection
-from jaxstat.kernel.estimator.base import shared_or_each
+from jaxstat.kernel.estimator.base import product_index, shared_or_each
 from jaxstat.kernel.estimator.forecasting import Forecaster
 from jaxstat.kernel.estimator.lagged import Lagged, Panel
 from jaxstat.kernel.estimator.model import Model, evaluate
@@ -152,8 +152,10 @@ class KernelVAR(Forecaster):
         """
         lagged, scale = self._lagged(series), self._outputs.scale
         slopes = self._model.in_chunks(Program.of(_slopes, hot=True), lagged.rows.X)
-        columns = pd.MultiIndex.from_product(
-            [range(1, self.lags_ + 1), self._targets, self._targets],
+        columns = product_index(
+            range(1, self.lags_ + 1),
+            self._targets,
+            self._targets,
             names=["lag", "response", "input"],
         )
         values = (slopes * scale[:, None] / scale).reshape(len(slopes), -1)
@@ -164,9 +166,7 @@ class KernelVAR(Forecaster):
         slopes, scale = self.lag_matrices(), self._outputs.scale
         sizes = np.sqrt((slopes.to_numpy() ** 2).mean(0)).reshape(self.lags_, len(scale), -1)
         values = (sizes * scale / scale[:, None]).swapaxes(1, 2).reshape(-1, len(scale))
-        index = pd.MultiIndex.from_product(
-            [range(1, self.lags_ + 1), self._targets], names=["lag", "input"]
-        )
+        index = product_index(range(1, self.lags_ + 1), self._targets, names=["lag", "input"])
         return pd.DataFrame(values, index, self._targets)
 
     def plot_lag_matrices(self, series: Any = None) -> Any:
