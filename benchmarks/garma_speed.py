@@ -14,11 +14,11 @@ def simulate(seed, *, rows, series, **truth):
     return designs.marma(rows, **truth).sample_many(series, seed)
 
 
-def fit_many(data, device):
+def fit_many(data, device, *, least_converged=0.995):
     import jaxstat
 
     fits = jaxstat.MARMA(device=device, progress=False).fit_many(*data)
-    if fits.converged.mean() < 0.995:
+    if fits.converged.mean() < least_converged:
         raise AssertionError(f"Only {fits.converged.sum()} fits converged.")
     return np.median(fits.params, axis=0)
 
@@ -44,13 +44,15 @@ PEERS = {
 }
 # A long series of the paper's design is sure to touch a bound, so those use another of its models.
 STABLE = {"alpha": 0.5, "phi": 0.2, "theta": -0.4}
+# At n = 100 a few likelihoods rise past the invertible region, with no maximum.
+FIT_SHORT = partial(fit_many, least_converged=0.98)
 
 CASES = [
     Case(name, description, partial(simulate, **design), ours, PEERS, tolerance=0.01, rounds=rounds)
     for name, description, design, ours, rounds in [
         ("garma-many", "1000 fits, n = 500", {"rows": 500, "series": 1000}, fit_many, 5),
         ("garma-long", "one fit, n = 100,000", {"rows": 100_000, "series": 1} | STABLE, fit_one, 5),
-        ("garma-short", "1000 fits, n = 100", {"rows": 100, "series": 1000}, fit_many, 3),
+        ("garma-short", "1000 fits, n = 100", {"rows": 100, "series": 1000}, FIT_SHORT, 3),
         (
             "garma-ridge",
             "1000 fits, n = 500, with roots that nearly cancel",
