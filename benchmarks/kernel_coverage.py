@@ -21,7 +21,8 @@ def error_rates(n_replications, device):
         "median length scale, leave-one-out": {"scales": [1], "validation": "loo"},
         "linear": {"kernel": "linear", "alpha": 1e-8},
     }
-    lengths, rows = [125, 250, 500, 1000], {}
+    lengths = [125, 250, 500, 1000]
+    rows = {}
     for name, options in settings.items():
         model = js.KernelVAR(device=device, progress=False, **options)
         errors = [
@@ -58,7 +59,8 @@ def bands(n_replications, device):
             model.fit(**design.sample(seed))
             for debias, found in results.items():
                 band = model.bootstrap(design.points, 512, debias=debias, random_state=seed)
-                each, jointly = band.conf_int(), band.conf_int(simultaneous=True)
+                each = band.conf_int()
+                jointly = band.conf_int(simultaneous=True)
                 width = (each["upper"] - each["lower"]).mean()
                 found.append(
                     [*holds(each, design.truth), holds(jointly, design.truth).all(), width]
@@ -75,7 +77,8 @@ def forecasts(n_replications, device):
     import jaxstat as js
     from jaxstat.kernel import designs
 
-    design, rows = designs.coupled(), {}
+    design = designs.coupled()
+    rows = {}
     for T in 125, 500:
         shares = {False: [], True: []}
         for seed in range(max(2, n_replications // 5)):
@@ -96,7 +99,9 @@ def responses(n_replications, device):
     import jaxstat as js
     from jaxstat.kernel import designs
 
-    design, impulse, rows = designs.coupled(), np.array([0.3, 0]), {}
+    design = designs.coupled()
+    impulse = np.array([0.3, 0])
+    rows = {}
     for T in 125, 300:
         found = []
         for seed in range(max(1, 2 * n_replications // 5)):

@@ -106,7 +106,8 @@ def numpy_forecast(data, *, batched):
     weighted = np.exp(-0.2 * (series[:-1] ** 2).sum(1))[:, None] * coef
 
     def run_paths(shocks):
-        paths, state = np.empty_like(shocks), series[-1]
+        paths = np.empty_like(shocks)
+        state = series[-1]
         for step in range(shocks.shape[-2]):
             fit = np.exp(state @ centres) @ weighted * np.exp(-0.2 * (state**2).sum(-1))[..., None]
             paths[..., step, :] = state = fit + shocks[..., step, :]

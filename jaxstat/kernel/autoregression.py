@@ -18,7 +18,8 @@ from jaxstat.engine.precision import full_precision
 
 def lag_rows(series: Any, lags: int) -> tuple[Any, Any]:
     """The (T − p, p·d) states of a (T, d) series, and the value that followed each."""
-    xp, T = series.__array_namespace__(), len(series)
+    xp = series.__array_namespace__()
+    T = len(series)
     states = xp.concat([series[lags - lag : T - lag] for lag in range(1, lags + 1)], axis=1)
     return states, series[lags:]
 

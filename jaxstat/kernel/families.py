@@ -26,7 +26,9 @@ class Stationary(Kernel):
 
     def _scaled(self, X: Array, Z: Array) -> tuple[Array, Array]:
         # Measuring from a typical row keeps the digits of inputs that are far from zero.
-        a, b, c = Z[0], Z[len(Z) // 2], Z[-1]
+        a = Z[0]
+        b = Z[len(Z) // 2]
+        c = Z[-1]
         origin = lax.stop_gradient(jnp.clip(a, jnp.minimum(b, c), jnp.maximum(b, c)))
         scale = jnp.asarray(self.length_scale, X.dtype)
         return (X - origin) / scale, (Z - origin) / scale

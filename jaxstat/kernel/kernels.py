@@ -73,7 +73,8 @@ class Sum(Kernel):
         return self.first(X, Z) + self.second(X, Z)
 
     def rank(self, n_inputs: int) -> int | None:
-        first, second = self.first.rank(n_inputs), self.second.rank(n_inputs)
+        first = self.first.rank(n_inputs)
+        second = self.second.rank(n_inputs)
         return first + second if first and second else None
 
     def features(self, X: Array) -> Array:
@@ -90,7 +91,8 @@ class Product(Kernel):
         return self.first(X, Z) * self.second(X, Z)
 
     def rank(self, n_inputs: int) -> int | None:
-        first, second = self.first.rank(n_inputs), self.second.rank(n_inputs)
+        first = self.first.rank(n_inputs)
+        second = self.second.rank(n_inputs)
         return first * second if first and second else None
 
     def features(self, X: Array) -> Array:

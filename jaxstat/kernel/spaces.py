@@ -147,7 +147,8 @@ class Dual(Space):
         """In ``count`` tiles a side. A narrower ``dtype`` is good for a preconditioner."""
         dtype = dtype or self.X.dtype
         count = count or count_tiles(len(self.X))
-        X, roots = cut(self.X, count, "edge"), cut(root(self.weights), count, "constant")
+        X = cut(self.X, count, "edge")
+        roots = cut(root(self.weights), count, "constant")
 
         def tile(i: Array, j: Array) -> Array:
             return (roots[i][:, None] * self.basis.kernel(X[i], X[j]) * roots[j]).astype(dtype)

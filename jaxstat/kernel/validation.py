@@ -56,7 +56,8 @@ def fold_path(
         gram = train.gram() + expanding * earlier[0]
         projected = train.project(Y) + expanding * earlier[1]
         vectors, filters = _spectrum(gram, alphas)
-        directions, scores = train.expand(vectors), vectors.T @ projected
+        directions = train.expand(vectors)
+        scores = vectors.T @ projected
 
         def on_block(values: Array, weights: Array, Y: Array) -> Array:
             factors = jnp.broadcast_to(weights, (len(alphas), len(weights)))

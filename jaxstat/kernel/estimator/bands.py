@@ -47,7 +47,8 @@ class Band(Report):
     ) -> pd.DataFrame:
         """Pointwise intervals, or ones that hold at all points and targets at once."""
         tails = count_tails(alpha, alternative)
-        centre, stderr = self.estimate.to_numpy(), self.stderr.to_numpy()
+        centre = self.estimate.to_numpy()
+        stderr = self.stderr.to_numpy()
         level = 1 - alpha / tails
         if simultaneous:
             # The draws are symmetric, so either one-sided band can use their maximum.
@@ -94,11 +95,13 @@ def draw_band(
     model: Model, points: np.ndarray, n_draws: int, key: np.ndarray, debias: bool
 ) -> tuple[Spread, np.ndarray]:
     """The spread at the points, and the (draws, points, targets) deviations from its estimate."""
-    runtime, Y = model.runtime, model.rows.Y
+    runtime = model.runtime
+    Y = model.rows.Y
     summaries = np.empty((len(Spread._fields), len(points), Y.shape[1]))
     deviations = np.empty((n_draws, len(points), Y.shape[1]))
     for system in model.systems:
-        outcomes, residuals = system.pick(Y), system.pick(model.loo_residuals)
+        outcomes = system.pick(Y)
+        residuals = system.pick(model.loo_residuals)
         for place, smoother in model.smoothers(system, points, debias):
             found = runtime.run(
                 Program.of(spread), smoother, outcomes, residuals, model.rows.weights

@@ -32,7 +32,8 @@ class KernelEstimator(Estimator):
     def _record(
         self, model: Model, facts: dict[str, str], notes: Sequence[str], one_target: bool = False
     ) -> None:
-        self._model, self._facts = model, facts
+        self._model = model
+        self._facts = facts
         alphas = model.choices["alpha"].to_numpy(copy=True)
         self.alpha_ = alphas[0] if one_target else alphas
         self.lambda_ = self.alpha_ / model.rows.weights.sum()

@@ -48,7 +48,9 @@ class Forecaster(KernelEstimator):
         """
         check_level("alpha", alpha)
         check_count("n_paths", n_paths, 2)
-        panel, tables, n_failed = self._history(history), {}, 0
+        panel = self._history(history)
+        tables = {}
+        n_failed = 0
         if (n := self._model.rows.n) < 2 / alpha - 1:
             warn(f"{n} residuals are too few for alpha={alpha:g}, so the intervals are too narrow.")
         for key, series in panel.series.items():
@@ -80,7 +82,8 @@ class Forecaster(KernelEstimator):
     def skeleton(self, steps: int, *, history: Any = None) -> pd.DataFrame:
         """The path with no noise. Past one step it is not the mean of a nonlinear model."""
         check_count("steps", steps)
-        panel, tables = self._history(history), {}
+        panel = self._history(history)
+        tables = {}
         for key, series in panel.series.items():
             path = self._simulator.skeleton(panel.last_state(key, self.lags_, self._outputs), steps)
             future = series.timeline.future(steps)
@@ -188,7 +191,8 @@ class Forecaster(KernelEstimator):
         check_choice("orthogonal", orthogonal, (True, False))
         if np.ndim(size) or not np.isfinite(as_numbers(size, "size")):
             raise ValueError(f"size must be a finite number, not {size!r}.")
-        names, d = self._targets, len(self._targets)
+        names = self._targets
+        d = len(self._targets)
         if impulse is None:
             residuals = self._simulator.residuals[: self._model.rows.n]
             covariance = residuals.T @ residuals / len(residuals)
@@ -209,7 +213,7 @@ class Forecaster(KernelEstimator):
 
 
 def _count_refits(n_paths: int, refit: bool, n_refits: int) -> int | None:
-    check_count("n_paths", n_paths)
     check_choice("refit", refit, (True, False))
+    check_count("n_paths", n_paths, 2 if refit else 1)
     check_count("n_refits", n_refits, 2)
     return min(n_refits, n_paths) if refit else None

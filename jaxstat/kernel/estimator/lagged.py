@@ -65,7 +65,8 @@ class Panel:
         return Standardiser.of(complete, np.ones(len(complete)))
 
     def lagged(self, lags: int, scaling: Standardiser, least: int = 2) -> Lagged:
-        parts, labels = [], {}
+        parts = []
+        labels = {}
         for key, (values, timeline) in self.series.items():
             if len(values) <= lags:
                 continue

@@ -143,7 +143,8 @@ class Model:
     ) -> str:
         """Fit targets that share a kernel, and name the solver."""
         X, Y, weights, _ = self.rows
-        kernel, centres = candidate.kernel, candidate.centres
+        kernel = candidate.kernel
+        centres = candidate.centres
         name = "exact" if centres is None else "falkon" if solver.name == "falkon" else "nystrom"
         space: Space
         if solver.is_dual(kernel, self.rows, candidate.rank):

@@ -88,7 +88,8 @@ def trend_notes(panel: Panel, order: Order) -> list[str]:
     """A kernel that fades with distance sends a trending variable back to its mean."""
     values = max((one.values for one in panel.series.values()), key=len)
     complete = np.flatnonzero(np.isfinite(values).all(1))
-    times, centred = complete - complete.mean(), values[complete] - values[complete].mean(0)
+    times = complete - complete.mean()
+    centred = values[complete] - values[complete].mean(0)
     trends = (times @ centred) ** 2 > _TRENDING**2 * (times @ times) * (centred**2).sum(0)
     names = [
         name

@@ -111,7 +111,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             units = sample.inputs.units(rows.X)
             everyone = np.ones(len(sample.targets), bool)
             candidates = grid.candidates(frozen(kernel, units), rows, everyone, scales)
-            facts, notes, errors = {"Rows": sample.describe()}, self._scale_notes(sample), None
+            facts = {"Rows": sample.describe()}
+            notes = self._scale_notes(sample)
+            errors = None
 
             if grid.given is not None and len(candidates) == 1:
                 choices = selection.untuned(solver, candidates, grid.given)
@@ -129,8 +131,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             model = Model.fit(solver, rows, choices)
 
         self._inputs: Inputs = sample.inputs
-        self._outputs, self._targets = sample.outputs, sample.targets
-        self._index, self._one_target = sample.index, sample.one_target
+        self._outputs = sample.outputs
+        self._targets = sample.targets
+        self._index = sample.index
+        self._one_target = sample.one_target
         self.validation_errors_ = errors
         used = {scale: stretched(kernel, scale) for scale in set(model.choices["scale"])}
         self.kernel_ = shared_or_each([used[scale] for scale in model.choices["scale"]])
@@ -166,7 +170,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         penalty and any standardisation are held fixed.
         """
         check_is_fitted(self)
-        points, n = self._inputs.read(X), len(self._index)
+        points = self._inputs.read(X)
+        n = len(self._index)
         size = 2 * n * len(points) * len(self._targets)
         check_memory(f"Influence values at {len(points):,} points", size, "Ask for fewer.")
         values = self._model.influence(points) * (n * self._outputs.scale)
@@ -230,7 +235,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         ]
 
     def _fit_notes(self, sample: Sample, candidates: list[Candidate]) -> list[str]:
-        Y, weights = sample.rows.Y, sample.rows.weights
+        Y = sample.rows.Y
+        weights = sample.rows.weights
         spread = np.average((Y - np.average(Y, 0, weights)) ** 2, 0, weights)
         errors = np.min([candidate.least for candidate in candidates], axis=0)
         poor = sample.targets[(errors > (1.1 + 10 / len(Y)) * spread) & (spread > 0)]

@@ -103,7 +103,8 @@ def read_sample(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Sample:
         several_outcomes=True,
         every_level=True,
     )
-    y_read, weights = per_row["y"], per_row["sample_weight"]
+    y_read = per_row["y"]
+    weights = per_row["sample_weight"]
     if weights is not None and np.isscalar(weights):
         weights = np.full(len(table), weights)
     units = read_units(

@@ -55,7 +55,8 @@ class Simulator:
         n_refits: int | None,
     ) -> np.ndarray:
         """(fits, paths of each, impulses, steps, d). A path that exploded is NaN throughout."""
-        model, rows = self.model, self.model.rows
+        model = self.model
+        rows = self.model.rows
         size = n_paths * steps * impulses.size
         check_memory(f"{n_paths:,} paths of {steps:,} steps", 3 * size, "Lower n_paths.")
         world = _World(model.terms, self.residuals, np.int32(rows.n), state, impulses)

@@ -32,7 +32,8 @@ class Rows(NamedTuple):
         """A dual fit costs n³, so its sizes lie closer together than the usual ones."""
         step = 128 if self.n <= 1024 else 256
         size = step * ceil(self.n / step) if dual and self.n > 352 else capacity(self.n)
-        X, Y = pad_rows(self.X, size), pad_rows(self.Y, size)
+        X = pad_rows(self.X, size)
+        Y = pad_rows(self.Y, size)
         return Rows(X, Y, pad_weights(self.weights, size), self.n)
 
 
@@ -71,7 +72,8 @@ class Solver:
 
     @classmethod
     def of(cls, estimator: Any, runtime: Runtime, most_dual_rows: float = inf) -> "Solver":
-        name, n_centres = estimator.solver, estimator.n_centres
+        name = estimator.solver
+        n_centres = estimator.n_centres
         check_choice("solver", name, SOLVERS)
         check_count("n_centres", n_centres, optional=True)
         check_non_negative("max_memory_gb", estimator.max_memory_gb)
@@ -105,8 +107,10 @@ class Solver:
 
     def check_room(self, kernel: Kernel, rows: Rows, rank: int | None, eigen: bool = False) -> None:
         """Refuse, before anything is allocated, what is past the memory limit."""
+        floats: float
         if rank is not None:
-            what, floats = f"A fit with {rank:,} centres", _PRIMAL_COPIES * rank**2
+            what = f"A fit with {rank:,} centres"
+            floats = _PRIMAL_COPIES * rank**2
             remedy = "Lower n_centres"
         elif self.uses_features(kernel, rows):
             return

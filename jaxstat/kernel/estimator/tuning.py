@@ -79,7 +79,8 @@ def score(solver: Solver, validation: Validation, candidates: Sequence[Candidate
     with progress_bar(solver.runtime.progress, None, "validation fits") as bar:
         # Shorter length scales need more centres, so they grow only while shortening has helped.
         for _, siblings in groupby(candidates, lambda one: id(one.targets)):
-            leader, worthwhile = np.inf, True
+            leader = np.inf
+            worthwhile = True
             for candidate in reversed(list(siblings)):
                 _score_growing(solver, validation, candidate, one_step, leader, worthwhile)
                 bar.update()
@@ -95,7 +96,8 @@ def score(solver: Solver, validation: Validation, candidates: Sequence[Candidate
 
 
 def _first_rank(solver: Solver, validation: Validation, candidate: Candidate) -> int | None:
-    kernel, rows = candidate.kernel, candidate.rows
+    kernel = candidate.kernel
+    rows = candidate.rows
     if solver.n_centres or solver.name == "exact":
         return solver.rank_for(kernel, rows)
     quick = rows.n <= _EXACT_ROWS[validation.kind] or (
@@ -114,7 +116,8 @@ def _score_growing(
     worthwhile: bool,
 ) -> None:
     """Double the rank until that is pointless, or the exact fit is the better buy."""
-    rows, history = candidate.rows, []
+    rows = candidate.rows
+    history = []
     may_be_exact = solver.name == "auto" and solver.exact_fits(candidate.kernel, rows)
     while True:
         left_out = _score_path(solver, validation, candidate, one_step)
@@ -153,7 +156,8 @@ def _score_path(
     solver: Solver, validation: Validation, candidate: Candidate, one_step: bool
 ) -> np.ndarray:
     """Record the errors, and return what the centres leave out of each row's w·k(x, x)."""
-    kernel, run = candidate.kernel, solver.runtime.run
+    kernel = candidate.kernel
+    run = solver.runtime.run
     dual = solver.is_dual(kernel, candidate.rows, candidate.rank)
     X, Y, weights, n = candidate.rows.padded(dual)
     if candidate.alphas is None:

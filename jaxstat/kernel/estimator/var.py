@@ -98,11 +98,14 @@ class KernelVAR(Forecaster):
         solver = Solver.of(self, self._runtime(series), _LONG)
         lags = self._read_lags()
         panel = Panel.read(series, groups, self.missing, "series")
-        scaling, names = panel.standardiser(), panel.columns
+        scaling = panel.standardiser()
+        names = panel.columns
         grid = selection.Grid.of(self, len(names))
         # All orders are compared on the rows that the highest can predict.
         common = panel.lagged(lags[-1], scaling)
-        facts, notes, errors = {}, [], None
+        facts = {}
+        notes = []
+        errors = None
 
         with solver.runtime.active():
             orders = [Order.of(self, grid, panel, scaling, common, p) for p in lags]
@@ -123,9 +126,13 @@ class KernelVAR(Forecaster):
             lagged = common if order.lags == lags[-1] else panel.lagged(order.lags, scaling)
             model = Model.fit(solver, lagged.rows, choices)
 
-        self._panel, self._outputs, self._targets = panel, scaling, names
-        self._index, self._simulator = lagged.index, Simulator(model, lagged.starts)
-        self.lags_, self.validation_errors_ = order.lags, errors
+        self._panel = panel
+        self._outputs = scaling
+        self._targets = names
+        self._index = lagged.index
+        self._simulator = Simulator(model, lagged.starts)
+        self.lags_ = order.lags
+        self.validation_errors_ = errors
         self.kernel_ = shared_or_each(order.chosen_kernels(choices))
         self.n_features_in_ = len(names)
         counts = f"{lagged.rows.n:,}, from {len(panel.series):,} series"
@@ -150,7 +157,8 @@ class KernelVAR(Forecaster):
 
         Columns are (lag, response, input), so a row reshapes to a linear VAR's (p, d, d) array.
         """
-        lagged, scale = self._lagged(series), self._outputs.scale
+        lagged = self._lagged(series)
+        scale = self._outputs.scale
         slopes = self._model.in_chunks(Program.of(_slopes, hot=True), lagged.rows.X)
         columns = product_index(
             range(1, self.lags_ + 1),
@@ -163,7 +171,8 @@ class KernelVAR(Forecaster):
 
     def importance(self) -> pd.DataFrame:
         """Root mean squared slopes of standardised variables: a row per input, by response."""
-        slopes, scale = self.lag_matrices(), self._outputs.scale
+        slopes = self.lag_matrices()
+        scale = self._outputs.scale
         sizes = np.sqrt((slopes.to_numpy() ** 2).mean(0)).reshape(self.lags_, len(scale), -1)
         values = (sizes * scale / scale[:, None]).swapaxes(1, 2).reshape(-1, len(scale))
         index = product_index(range(1, self.lags_ + 1), self._targets, names=["lag", "input"])
