@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 
 from jaxstat import engine
+from jaxstat.engine.rows import on_cpu
 from jaxstat.frontend.draws import run_draws
 from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.padding import pad_weights
@@ -106,6 +108,10 @@ def _path(key: Any, world: _World, *, steps: int) -> Any:
     )
 
 
+def _coefficients(space: Any, alpha: Any, Y: Any) -> Any:
+    return space.expand(space.factor(alpha).solve(space.project(Y)))
+
+
 def _refitted_paths(
     key: Any, world: _World, systems: list, starts: Any, *, steps: int, n_paths: int
 ) -> Any:
@@ -113,9 +119,11 @@ def _refitted_paths(
     series_key, paths_key = jax.random.split(key)
     shocks = resample(series_key, world.residuals, len(starts), world.n)
     X, Y = regenerate(partial(evaluate, world.terms), systems[0][0].X, starts, shocks)
+    # Two batched factorisations at once can deadlock XLA's CPU threads, so there they take turns.
+    solve = sequential_vmap(_coefficients) if on_cpu() else _coefficients
     terms = []
     for old, alpha, is_target in systems:
         space = old.with_rows(X, old.weights)
-        terms.append(Term(space.basis, space.expand(space.solve(alpha, Y)) * is_target))
+        terms.append(Term(space.basis, solve(space, alpha, Y) * is_target))
     refitted = world._replace(terms=terms)
     return engine.draws(partial(_path, world=refitted, steps=steps), paths_key, jnp.arange(n_paths))
