@@ -6,7 +6,7 @@ from importlib import import_module
 
 from benchmarks import harness
 
-FAMILIES = "cgdro", "mestimation", "semisupervised", "garma", "kernel"
+FAMILIES = "cgdro", "robust", "mestimation", "semisupervised", "garma", "kernel"
 CASES, STUDIES = {}, {}
 for family in FAMILIES:
     CASES |= {case.name: case for case in import_module(f"benchmarks.{family}_speed").CASES}

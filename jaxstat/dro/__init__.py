@@ -1,6 +1,7 @@
 """Conditional Group DRO as pure JAX functions. The estimator is ``jaxstat.CGDRO``.
 
-The stages, in order: ``cross_fit``, ``moments``, ``solve_minimax``, ``perturb``, ``union``.
+The stages, in order: ``cross_fit``, ``moments``, ``solve_minimax``, then ``profile``, or
+``perturb`` and ``union``.
 """
 
 from jaxstat.dro.bootstrap import bootstrap
@@ -10,6 +11,8 @@ from jaxstat.dro.intervals import union
 from jaxstat.dro.minimax import Minimax, solve_minimax
 from jaxstat.dro.moments import Nuisances, Sites, moments
 from jaxstat.dro.perturbation import Perturbations, perturb
+from jaxstat.dro.prior_centre import likeliest_mixture
+from jaxstat.dro.profile import profile
 
 __all__ = [
     "Minimax",
@@ -19,8 +22,10 @@ __all__ = [
     "bootstrap",
     "cross_fit",
     "influence",
+    "likeliest_mixture",
     "moments",
     "perturb",
+    "profile",
     "solve_minimax",
     "union",
 ]

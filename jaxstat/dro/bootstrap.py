@@ -11,6 +11,7 @@ from jaxstat.dro.moments import Nuisances, Sites, moments
 from jaxstat.engine.draws import draws
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.resampling import exponential_weights
+from jaxstat.engine.simplex import Region
 
 
 @partial(jax.jit, static_argnames=("n_draws", "batch_size"))
@@ -23,15 +24,23 @@ def bootstrap(
     *,
     n_draws: int = 500,
     penalty: Array | float = 0.0,
+    region: Region | None = None,
     batch_size: int | None = None,
 ) -> Minimax:
     """Solve the saddle problem under Exp(1) weights on every row, with the nuisances fixed."""
-    one = partial(reweigh, sites=sites, nuisances=nuisances, init=fit.theta, penalty=penalty)
+    one = partial(
+        reweigh, sites=sites, nuisances=nuisances, init=fit.theta, penalty=penalty, region=region
+    )
     return draws(one, key, jnp.arange(n_draws), batch_size=batch_size)
 
 
 def reweigh(
-    key: Array, sites: Sites, nuisances: Nuisances, init: Array, penalty: Array | float
+    key: Array,
+    sites: Sites,
+    nuisances: Nuisances,
+    init: Array,
+    penalty: Array | float,
+    region: Region | None,
 ) -> Minimax:
     """One bootstrap draw."""
     source_key, target_key = jax.random.split(key)
@@ -40,4 +49,6 @@ def reweigh(
         None if sites.X_target is None else exponential_weights(target_key, sites.X_target),
         nuisances.n_sources,
     )
-    return solve_minimax(moments(sites, nuisances), *sites.target(), penalty=penalty, init=init)
+    return solve_minimax(
+        moments(sites, nuisances), *sites.target(), penalty=penalty, region=region, init=init
+    )

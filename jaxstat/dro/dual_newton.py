@@ -12,6 +12,7 @@ from jax import Array
 from jaxstat.dro.risk import Partition, Saddle, worst_mixture
 from jaxstat.engine.linalg import invert_positive
 from jaxstat.engine.precision import epsilon
+from jaxstat.engine.simplex import Region, greatest
 from jaxstat.engine.solve import Step, descend
 from jaxstat.engine.status import status_of
 
@@ -19,7 +20,12 @@ _SCORE_STEP = 4.0  # a step moves no score by more than this plus the score's ow
 
 
 def dual_newton(
-    moments: Array, partition: Partition, init: Array, tolerance: float, max_steps: int
+    moments: Array,
+    partition: Partition,
+    region: Region | None,
+    init: Array,
+    tolerance: float,
+    max_steps: int,
 ) -> Saddle:
     """Stop once the duality gap is below ``tolerance`` and the step is small."""
     p, n_sources = moments.shape
@@ -28,7 +34,7 @@ def dual_newton(
 
     def propose(point: Array) -> Step:
         theta = point[:p]
-        value, gamma, step, gap, inverse_hessian = _model(theta, moments, partition)
+        value, gamma, step, gap, inverse_hessian = _model(theta, moments, partition, region)
         scores, moves = jnp.split(partition.scores(jnp.concatenate([theta, step])), 2, axis=1)
         reach = jnp.abs(moves) / (_SCORE_STEP + jnp.abs(scores))
         reach = jnp.where(partition.rows.weights[:, None] > 0, reach, 0).max()
@@ -46,7 +52,7 @@ def dual_newton(
 
 
 def newton_map(
-    solution: tuple[Array, Array], problem: tuple[Array, Partition]
+    solution: tuple[Array, Array], problem: tuple[Array, Partition, Region | None]
 ) -> tuple[Array, Array]:
     """The (θ, γ) that one full step reaches, for ``engine.implicit``."""
     theta, _ = solution
@@ -54,13 +60,17 @@ def newton_map(
     return theta + step, gamma
 
 
-def _model(theta: Array, moments: Array, partition: Partition) -> tuple[Array, ...]:
+def _model(
+    theta: Array, moments: Array, partition: Partition, region: Region | None
+) -> tuple[Array, ...]:
     """The worst-case risk at θ; the model's weights, step and duality gap; the inverse Hessian."""
     value, gradient, hessian = partition.derivatives(theta)
     inverse_hessian = invert_positive(hessian)
-    gamma = worst_mixture(moments, theta, gradient, inverse_hessian).params
+    gamma = worst_mixture(moments, theta, gradient, inverse_hessian, region).params
     slope = moments @ gamma + gradient
     step = -inverse_hessian @ slope
     linear = theta @ moments
-    gap = linear.max() - linear @ gamma - slope @ step / 2
-    return linear.max() + value, gamma, step, gap, inverse_hessian
+    # Waiting for γ keeps two batches of factorisations from running at once, which can hang XLA.
+    worst = greatest(linear + 0 * gamma, region)
+    gap = worst - linear @ gamma - slope @ step / 2
+    return worst + value, gamma, step, gap, inverse_hessian

@@ -32,9 +32,13 @@ def union(
     if contrasts is None:
         contrasts = xp.eye(draws.theta.shape[1], dtype=draws.theta.dtype)
     stderr = xp.sqrt(covariances(draws, contrasts[:, None])[..., 0, 0])
-    lower, upper = pieces(draws, draws.theta @ contrasts.T, stderr, alpha, alpha0)
+    return hull(*pieces(draws, draws.theta @ contrasts.T, stderr, alpha, alpha0))
+
+
+def hull(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Of the (M, m) pieces."""
     # By index: the derivative of min looks for an equal value, which XLA may recompute differently.
-    columns = xp.arange(len(contrasts))
+    columns = lower.__array_namespace__().arange(lower.shape[1])
     return lower[lower.argmin(0), columns], upper[upper.argmax(0), columns]
 
 
@@ -71,10 +75,6 @@ def filter_level(alpha: float, alpha0: float) -> float:
 def kept(draws: Perturbations, alpha0: float) -> Array:
     """(M,): whether a draw's moments all lie inside their Bonferroni band."""
     limit = (
-        -FILTER_SLACK * NormalDist().inv_cdf(alpha0 / n_moments(draws)) if alpha0 else float("inf")
+        -FILTER_SLACK * NormalDist().inv_cdf(alpha0 / draws.n_moments) if alpha0 else float("inf")
     )
     return draws.deviation <= limit
-
-
-def n_moments(draws: Perturbations) -> int:
-    return draws.theta.shape[1] * draws.gamma.shape[1]

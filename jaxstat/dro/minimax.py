@@ -12,6 +12,7 @@ from jaxstat.dro.mirror_prox import mirror_prox
 from jaxstat.dro.risk import Partition
 from jaxstat.engine.implicit import implicit
 from jaxstat.engine.precision import epsilon, full_precision
+from jaxstat.engine.simplex import Region
 
 SOLVERS = {"newton": (dual_newton, 200), "mirror_prox": (mirror_prox, 50_000)}
 
@@ -34,6 +35,7 @@ def solve_minimax(
     weights: Array | None = None,
     *,
     penalty: Array | float = 0.0,
+    region: Region | None = None,
     solver: str = "newton",
     tolerance: float | None = None,
     max_steps: int | None = None,
@@ -46,6 +48,7 @@ def solve_minimax(
         X_target: (N, d). No intercept is added.
         weights: (N,) weights of the target rows.
         penalty: adds Σ penalty·θ²/2; a scalar, or one value per coefficient.
+        region: limits on the weights γ, as an ``engine.Region``.
         solver: "newton" or "mirror_prox".
         tolerance: the duality gap to stop at. By default 4e-10 in float64 and 7e-5 in float32.
         max_steps: by default 200 for Newton and 50,000 for Mirror Prox.
@@ -66,12 +69,12 @@ def solve_minimax(
     partition = Partition.of(X_target.astype(dtype), weights, penalty, len(moments))
     solve, default_steps = SOLVERS[solver]
     theta, gamma, gap, status, n_steps = solve(
-        *lax.stop_gradient((moments, partition)),
+        *lax.stop_gradient((moments, partition, region)),
         jnp.zeros(len(moments), dtype) if init is None else lax.stop_gradient(init),
         epsilon(moments) ** 0.6 if tolerance is None else tolerance,
         default_steps if max_steps is None else max_steps,
     )
-    theta, gamma = implicit(newton_map, (theta, gamma), (moments, partition))
+    theta, gamma = implicit(newton_map, (theta, gamma), (moments, partition, region))
     penalised = theta @ moments + partition.value(theta)
     risks = penalised - partition.penalty @ theta**2 / 2
     return Minimax(theta, gamma, penalised @ gamma, gap, status, risks, n_steps)

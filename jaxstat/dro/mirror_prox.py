@@ -8,15 +8,25 @@ from jaxstat.dro.dual_newton import dual_newton
 from jaxstat.dro.risk import Partition, Saddle
 from jaxstat.engine.linalg import invert_positive, weighted_grams
 from jaxstat.engine.precision import epsilon
+from jaxstat.engine.projection import project
+from jaxstat.engine.simplex import Region, greatest
 from jaxstat.engine.status import Status, status_of
 
 _CHECK_EVERY = 100  # iterations between duality gaps, each of which costs a Newton solve
 
 
 def mirror_prox(
-    moments: Array, partition: Partition, init: Array, tolerance: float, max_steps: int
+    moments: Array,
+    partition: Partition,
+    region: Region | None,
+    init: Array,
+    tolerance: float,
+    max_steps: int,
 ) -> Saddle:
-    """Return the last iterate or the running mean, whichever has the smaller duality gap."""
+    """Return the last iterate or the running mean, whichever has the smaller duality gap.
+
+    Steps in γ are multiplicative on the whole simplex, and projected on a region.
+    """
     p, n_sources = moments.shape
     # Steps in θ are measured against a bound on the Hessian, so the columns' units drop out.
     gram = partition.rows.sum(weighted_grams)
@@ -24,20 +34,22 @@ def mirror_prox(
     theta_rate = invert_positive(bound + jnp.diag(partition.penalty)) / 3
     # Only the differences between sources couple θ to γ, so near ties allow long steps in γ.
     differences = moments - moments.mean(1, keepdims=True)
-    coupling = (differences * (theta_rate @ differences)).sum(0).max()
+    couplings = (differences * (theta_rate @ differences)).sum(0)
+    coupling = couplings.max() if region is None else couplings.sum()
     gamma_rate = 1 / (9 * jnp.maximum(coupling, epsilon(moments) ** 0.5))
 
     def slopes(theta: Array, gamma: Array) -> tuple[Array, Array]:
         return moments @ gamma + partition.gradient(theta), theta @ differences
 
     def move(point: tuple[Array, Array], slope: tuple[Array, Array]) -> tuple[Array, Array]:
-        theta, log_gamma = point
-        return theta - theta_rate @ slope[0], jax.nn.log_softmax(log_gamma + gamma_rate * slope[1])
+        moved = point[1] + gamma_rate * slope[1]
+        weights = jax.nn.log_softmax(moved) if region is None else project(moved, region)
+        return point[0] - theta_rate @ slope[0], weights
 
     def iterate(_: Array, state: tuple) -> tuple:
         point, slope, _, total = state
-        theta, log_gamma = move(point, slope)
-        ahead = theta, jnp.exp(log_gamma)
+        theta, weights = move(point, slope)
+        ahead = theta, jnp.exp(weights) if region is None else weights
         slope = slopes(*ahead)
         return move(point, slope), slope, ahead, jax.tree.map(jnp.add, total, ahead)
 
@@ -45,8 +57,10 @@ def mirror_prox(
         """The worst risk at θ, its distance from the least risk at γ, and that solve's status."""
         theta, gamma = candidate
         mixed = moments @ gamma
-        best, _, _, status, _ = dual_newton(mixed[:, None], partition, theta, tolerance / 10, 100)
-        worst = (theta @ moments).max() + partition.value(theta)
+        best, _, _, status, _ = dual_newton(
+            mixed[:, None], partition, None, theta, tolerance / 10, 100
+        )
+        worst = greatest(theta @ moments, region) + partition.value(theta)
         gap = jnp.maximum(worst - best @ mixed - partition.value(best), 0)
         return worst, jnp.where(status == Status.CONVERGED.value, gap, jnp.inf), status
 
@@ -68,7 +82,8 @@ def mirror_prox(
         return (count < max_steps) & (status == Status.UNFINISHED.value)
 
     start = init, jnp.full(n_sources, 1 / n_sources, init.dtype)
-    state = (init, jnp.log(start[1])), slopes(*start), start, jax.tree.map(jnp.zeros_like, start)
+    first = jnp.log(start[1]) if region is None else start[1]
+    state = (init, first), slopes(*start), start, jax.tree.map(jnp.zeros_like, start)
     result = *start, jnp.array(jnp.inf, init.dtype), status_of(jnp.array(False))
     count, _, result = lax.while_loop(unfinished, run_and_check, (0, state, result))
     return Saddle(*result, jnp.asarray(count))

@@ -12,33 +12,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxstat.dro.dual_newton import dual_newton, newton_map
+from jaxstat.dro.expansion import Expansion, expand, solve_at, traces
 from jaxstat.dro.minimax import Minimax
-from jaxstat.dro.moments import Nuisances, Sites, joint_covariance, moments
+from jaxstat.dro.moments import Nuisances, Sites
 from jaxstat.dro.risk import Partition, worst_mixture
-from jaxstat.engine import logit
 from jaxstat.engine.draws import draws, normal_noise
-from jaxstat.engine.implicit import implicit
-from jaxstat.engine.linalg import invert_positive, take
+from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import epsilon, full_precision
-from jaxstat.engine.solve import Solution, refit
-from jaxstat.engine.status import Status
+from jaxstat.engine.simplex import Region, simplex_qp
+from jaxstat.engine.solve import Solution
 
 
-class Expansion(NamedTuple):
-    """What all draws share: the problem expanded around the fit."""
+class Noise(NamedTuple):
+    """The law of the draws."""
 
-    theta: Array  # (p,)
-    gamma: Array  # (L,)
-    moments: Array  # (p, L)
-    gradient: Array  # (p,) of S
-    hessian: Array  # (p, p) of S
-    inverse_hessian: Array  # (p, p)
-    bends: Array  # (L, p, p): the inverse Hessian's derivative as the weights move to each source
-    bend_sizes: Array  # (L, L): the bends' inner products, relative to the inverse Hessian
-    noise_roots: Array  # (L, p, p): Cholesky factors of the moments' inflated covariances
-    arrival: Array  # (L,): the order in which the sources first appear in the data
-    covariance: Array  # (L, p, L, p): at fixed γ, θ has covariance Σ γ_k γ_l covariance[k, :, l]
+    roots: Array  # (L, p, p): Cholesky factors of the moments' inflated covariances
+    bonus: Array  # (L,) added to the sources' risks, to undo the bias that noise gives them
 
 
 class Draw(NamedTuple):
@@ -65,7 +54,11 @@ class Perturbations(NamedTuple):
     gamma: Array  # (M + 1, L)
     deviation: Array  # (M + 1,)
     status: Array  # (M + 1,)
-    covariance: Array  # (L, p, L, p), as in ``Expansion``
+    covariance: Array  # (L, p, L, p), as ``Expansion.covariance``
+
+    @property
+    def n_moments(self) -> int:
+        return self.theta.shape[1] * self.gamma.shape[1]
 
 
 @partial(jax.jit, static_argnames=("n_draws", "batch_size"))
@@ -78,115 +71,79 @@ def perturb(
     *,
     n_draws: int = 500,
     penalty: Array | float = 0.0,
+    region: Region | None = None,
     inflation: Array | float = 1.0,
+    debias: bool = True,
     unseen: Array | None = None,
     batch_size: int | None = None,
 ) -> Perturbations:
     """Draw moments from N(μ_l, V_l + inflation·I/n), and solve for each draw's γ and θ.
 
     Here n is the size of the largest source. ``fit`` is ``solve_minimax`` of the same sites,
-    nuisances and ``penalty``. The inflation depends on the columns' units, so scale them to unit
-    mean square on the target, as ``CGDRO`` does. Pass the result to ``dro.union``.
+    nuisances, ``penalty`` and ``region``. The inflation depends on the columns' units, so scale
+    them to unit mean square on the target, as ``CGDRO`` does. ``debias=False`` is the published
+    form, which under-covers with many columns. Pass the result to ``dro.union``.
 
     ``unseen`` is (L, d, d): for each source, the projector on the directions in which its rows do
     not vary, as when it lacks a level. There its coefficients are the nuisance model's guess, so
     they get a prior variance of 1 in place of a sampling variance of 0.
     """
-    expansion, partition = expand(sites, nuisances, fit, penalty, inflation, unseen)
+    expansion, partition = expand(sites, nuisances, fit, penalty, region, unseen)
+    noise = noise_of(expansion, inflation, debias)
     quick, careful = (
-        partial(draw, expansion=expansion, partition=partition, careful=careful)
+        partial(draw, expansion=expansion, noise=noise, partition=partition, careful=careful)
         for careful in (False, True)
     )
     drawn = draws(quick, key, jnp.arange(n_draws), batch_size=batch_size, retry=careful)
-    return with_fit(fit, drawn, expansion.covariance)
+    return with_fit(fit, drawn, expansion.covariance())
 
 
-def expand(
-    sites: Sites,
-    nuisances: Nuisances,
-    fit: Minimax,
-    penalty: Array | float,
-    inflation: Array | float,
-    unseen: Array | None,
-) -> tuple[Expansion, Partition]:
-    """Do the work that is the same for every draw."""
-    U = moments(sites, nuisances)
-    p, L = U.shape
-    partition = Partition.of(*sites.target(), penalty, p)
-    _, gradient, hessian = partition.derivatives(fit.theta)
-    inverse = invert_positive(hessian)
-    # Moving the weights towards source l moves θ along −H⁻¹(μ_l + g). Bends only warm-start draws.
-    theta, directions, fixed = lax.stop_gradient(
-        (fit.theta, -inverse @ (U + gradient[:, None]), partition)
-    )
-    relative = fixed.hessian_slopes(theta, directions.T) @ inverse
+def noise_of(expansion: Expansion, inflation: Array | float, debias: Array | bool) -> Noise:
+    """Noise in a source's moments makes its fit look better than it is, and costs it weight.
 
-    fitted, _ = logit.softmax(logit.scores(partition.coef(fit.theta), sites.target()[0].T))
-    joint = joint_covariance(sites, nuisances, fitted.T)
-    if unseen is not None:
-        by_class = (hessian - jnp.diag(partition.penalty)).reshape(p, -1, unseen.shape[1])
-        guesswork = jnp.einsum("aki,lij,bkj->lab", by_class, unseen, by_class)
-        joint = joint.at[1 + jnp.arange(L), :, 1 + jnp.arange(L)].add(guesswork)
-    shares = sites.source_shares(L)
+    That holds for the estimate's own noise and again for a draw's. The bonus restores both, at the
+    weights that are worst once the first is taken out.
+    """
+    p, inverse = len(expansion.theta), expansion.inverse_hessian
     # The paper's floor of I/n_l would swamp a small source's own variance, and hand it the weight
     # in many draws whatever its data say. The largest source's n keeps the order, and equal sizes.
-    inverse_sizes = (shares**2).sum(0)
-    floor = inflation * inverse_sizes[inverse_sizes.argmin()] + epsilon(U) ** 0.75
-    own = jnp.einsum("lalb->lab", joint[1:, :, 1:])
-    # Since Σγ = 1, the estimating equation g + Uγ is Σ γ_l (g + μ_l).
-    summed = joint[1:] + joint[:1]
-    summed = summed[:, :, 1:] + summed[:, :, :1]
-    first_row = jnp.where(shares > 0, jnp.arange(len(shares), dtype=U.dtype)[:, None], jnp.inf).min(
-        0
-    )
-    return Expansion(
-        fit.theta,
-        fit.gamma,
-        U,
-        gradient,
-        hessian,
-        inverse,
-        bends=-inverse @ relative,
-        bend_sizes=jnp.einsum("kab,lba->kl", relative, relative),
-        noise_roots=jnp.linalg.cholesky(own + floor * jnp.eye(p, dtype=U.dtype)[None]),
-        arrival=(first_row[None] < first_row[:, None]).sum(1),
-        covariance=jnp.einsum("ab,kblc,cd->kald", inverse, summed, inverse),
-    ), partition
+    floor = inflation / expansion.largest_size + epsilon(inverse) ** 0.75
+    roots = jnp.linalg.cholesky(expansion.own_covariance + floor * jnp.eye(p, dtype=inverse.dtype))
+
+    slopes = expansion.moments + expansion.gradient[:, None]
+    bias = traces(inverse, expansion.sampling)
+    gamma = expansion.gamma
+    for _ in range(3):
+        gamma = simplex_qp(
+            slopes.T @ inverse @ slopes, -expansion.theta @ slopes - bias @ gamma, expansion.region
+        ).params
+    drawn = jnp.einsum("ab,lac,lbc->l", inverse, roots, roots)
+    return Noise(roots, debias * (bias @ gamma + drawn * gamma))
 
 
-def draw(key: Array, expansion: Expansion, partition: Partition, *, careful: bool) -> Draw:
+def draw(
+    key: Array, expansion: Expansion, noise: Noise, partition: Partition, *, careful: bool
+) -> Draw:
     """One draw: its weights, then the coefficients under them."""
-    weights = draw_weights(key, expansion)
+    weights = draw_weights(key, expansion, noise)
     return weights.with_solution(solve_at(weights.gamma, expansion, partition, careful=careful))
 
 
-def draw_weights(key: Array, expansion: Expansion) -> WeightDraw:
+def draw_weights(key: Array, expansion: Expansion, noise: Noise) -> WeightDraw:
     """The worst weights for perturbed moments. This never touches the rows."""
-    U, roots = expansion.moments, expansion.noise_roots
+    U, roots = expansion.moments, noise.roots
     # Noise follows the order of appearance, so renaming the sources changes nothing.
-    noise = jnp.einsum("lab,lb->la", roots, take(normal_noise(key, U.T), expansion.arrival))
-    deviation = lax.stop_gradient(jnp.abs(noise) * lax.rsqrt((roots**2).sum(-1))).max()
+    moves = jnp.einsum("lab,lb->la", roots, take(normal_noise(key, U.T), expansion.arrival))
+    deviation = lax.stop_gradient(jnp.abs(moves) * lax.rsqrt((roots**2).sum(-1))).max()
     gamma, status = worst_mixture(
-        U + noise.T, expansion.theta, expansion.gradient, expansion.inverse_hessian
+        U + moves.T,
+        expansion.theta,
+        expansion.gradient,
+        expansion.inverse_hessian,
+        expansion.region,
+        noise.bonus,
     )
     return WeightDraw(gamma, deviation, status)
-
-
-def solve_at(
-    gamma: Array, expansion: Expansion, partition: Partition, *, careful: bool
-) -> Solution:
-    """The coefficients for given weights and the estimated moments; NaN unless they converge.
-
-    A quick solve may end UNFINISHED. A careful one uses damped Newton.
-    """
-    solve = _solve_carefully if careful else _solve_quickly
-    theta, status = solve(*lax.stop_gradient((gamma, expansion, partition)))
-    converged = status == Status.CONVERGED.value
-    # A failed draw is differentiated at the fit, so that it cannot spoil the others' derivatives.
-    safe = jnp.where(converged, theta, lax.stop_gradient(expansion.theta))
-    problem = (expansion.moments @ gamma)[:, None], partition
-    theta, _ = implicit(newton_map, (safe, jnp.ones(1, gamma.dtype)), problem)
-    return Solution(jnp.where(converged, theta, jnp.nan), status)
 
 
 def with_fit(fit: Minimax, drawn: Draw, covariance: Array) -> Perturbations:
@@ -195,29 +152,3 @@ def with_fit(fit: Minimax, drawn: Draw, covariance: Array) -> Perturbations:
     first = Draw(fit.theta, fit.gamma, xp.zeros_like(fit.value), fit.status)
     stacked = jax.tree.map(lambda one, rest: xp.concat([one[None], rest]), first, drawn)
     return Perturbations(**stacked._asdict(), covariance=covariance)
-
-
-def _solve_quickly(gamma: Array, expansion: Expansion, partition: Partition) -> Solution:
-    """BFGS from second-order guesses of the solution and of its inverse Hessian."""
-    mixed = expansion.moments @ gamma
-    shift = gamma - expansion.gamma
-    # Far from the fit the bend is cut short, which keeps the matrix positive definite.
-    size = jnp.sqrt(jnp.abs(shift @ expansion.bend_sizes @ shift))
-    bend = jnp.tensordot(shift / jnp.maximum(1, size / 0.9), expansion.bends, 1)
-    guess = expansion.theta - (expansion.inverse_hessian + bend / 2) @ (mixed + expansion.gradient)
-    return refit(
-        lambda theta: mixed + partition.gradient(theta, quick=True),
-        guess,
-        expansion.inverse_hessian + bend,
-        expansion.hessian,
-        rough_steps=1,
-        tolerance=max(2e-6, 100 * epsilon(gamma)),
-    )
-
-
-def _solve_carefully(gamma: Array, expansion: Expansion, partition: Partition) -> Solution:
-    mixed = (expansion.moments @ gamma)[:, None]
-    theta, _, _, status, _ = dual_newton(
-        mixed, partition, expansion.theta, epsilon(gamma) ** 0.6, 200
-    )
-    return Solution(theta, status)

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxstat.engine import logit
 from jaxstat.engine.rows import Blocks, shares
-from jaxstat.engine.simplex import simplex_qp
+from jaxstat.engine.simplex import Region, simplex_qp
 from jaxstat.engine.solve import Solution
 
 
@@ -50,6 +50,11 @@ class Partition(NamedTuple):
         ridge = self.penalty * theta
         return value + ridge @ theta / 2, gradient + ridge, hessian + jnp.diag(self.penalty)
 
+    def hessian(self, theta: Array) -> Array:
+        """Summed in float32, for many θ at once."""
+        rough = partial(logit.derivatives, self.coef(theta), rough=True)
+        return self.rows.sum(lambda *block: rough(*block)[2]) + jnp.diag(self.penalty)
+
     def hessian_slopes(self, theta: Array, directions: Array) -> Array:
         """(m, p, p): the Hessian's derivative along each of the (m, p) directions, to float32."""
         coefs = (self.coef(x).astype(jnp.float32) for x in (theta, directions))
@@ -67,12 +72,17 @@ class Saddle(NamedTuple):
 
 
 def worst_mixture(
-    moments: Array, theta: Array, gradient: Array, inverse_hessian: Array
+    moments: Array,
+    theta: Array,
+    gradient: Array,
+    inverse_hessian: Array,
+    region: Region | None,
+    bonus: Array | float = 0,
 ) -> Solution:
     """The worst weights when S is replaced by its quadratic model at θ, and θ is minimised out.
 
-    That is the maximum over the simplex of θ'Uγ − ½(Uγ + g)'H⁻¹(Uγ + g).
+    That is the maximum over the region of θ'Uγ − ½(Uγ + g)'H⁻¹(Uγ + g) + bonus'γ.
     """
     # On the simplex Uγ + g = (U + g1')γ. Cancelling before multiplying keeps near ties accurate.
     slopes = moments + gradient[:, None]
-    return simplex_qp(slopes.T @ (inverse_hessian @ slopes), -theta @ slopes)
+    return simplex_qp(slopes.T @ (inverse_hessian @ slopes), -theta @ slopes - bonus, region)

@@ -1,4 +1,6 @@
-"""Exact quadratic programmes over the probability simplex."""
+"""Exact quadratic programmes over the probability simplex, or a convex region of it."""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,44 +13,120 @@ from jaxstat.engine.solve import Solution
 from jaxstat.engine.status import status_of
 
 
+class Region(NamedTuple):
+    """The points of the simplex with lower ≤ x ≤ upper, and ‖x − centre‖ ≤ radius if it has one.
+
+    It must not be empty, and a radius must be positive. To fix x, make the bounds equal.
+    """
+
+    lower: Any
+    upper: Any
+    centre: Any = None
+    radius: Any = None
+
+
 @jax.jit
 @full_precision
-def simplex_qp(P: Array, b: Array) -> Solution:
+def simplex_qp(P: Array, b: Array, region: Region | None = None) -> Solution:
     """Minimise ½ x'Px + b'x over x ≥ 0 with Σx = 1, for P positive semi-definite.
 
-    A primal active set, started from the best vertex: zeros are exact, P may be singular, and the
-    work is polynomial in the size. The solution is differentiable in P and b.
+    A primal active set, started from the best vertex: bounds are met exactly, P may be singular,
+    and the work is polynomial in the size. The solution is differentiable in P and b.
     """
     if len(b) == 1:
         return Solution(jnp.ones_like(b), status_of(jnp.isfinite(b[0])))
-    scale = lax.stop_gradient(jnp.trace(P) / len(b) + jnp.abs(b).max())
-    scale = jnp.where(scale > 0, scale, 1)
-    problem = P / scale, b / scale
+    if region is None:
+        return _in_box(P, b, jnp.zeros_like(b), jnp.full_like(b, jnp.inf))
+    region = jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x, b.dtype)), region)
+    return _in_box(P, b, *region[:2]) if region.radius is None else _in_ball(P, b, region)
+
+
+def greatest(r: Array, region: Region | None = None) -> Array:
+    """The maximum of r'x over the region."""
+    if region is None:
+        return r.max()
+    best = simplex_qp(jnp.zeros((len(r), len(r)), r.dtype), lax.stop_gradient(r.mean() - r), region)
+    return r @ best.params
+
+
+def _in_ball(P: Array, b: Array, region: Region) -> Solution:
+    """Add λ‖x − centre‖²/2, with the least λ that brings x inside."""
+
+    def solve(log_pull: Array, P: Array, b: Array, region: Region) -> Solution:
+        pull, eye = jnp.exp(log_pull), jnp.eye(len(b), dtype=b.dtype)
+        return _in_box(P + pull * eye, b - pull * region.centre, *region[:2])
+
+    def excess(log_pull: Array, problem: tuple) -> Array:
+        offset = solve(log_pull, *problem).params - problem[2].centre
+        return offset @ offset - problem[2].radius ** 2
+
+    def halve(_: Array, bracket: Array) -> Array:
+        middle = bracket.mean()
+        outside = excess(middle, lax.stop_gradient(problem)) > 0
+        return jnp.where(outside == jnp.array([True, False]), middle, bracket)
+
+    def newton_map(log_pull: Array, problem: tuple) -> Array:
+        value, slope = jax.value_and_grad(excess)(log_pull, problem)
+        binds = (jnp.abs(value) < epsilon(b) ** 0.5) & (slope < 0)
+        return log_pull - jnp.where(binds, value / jnp.where(binds, slope, 1), 0)
+
+    scale = _scale(P, b)
+    problem = P / scale, b / scale, region
+    bracket = jnp.log(epsilon(b)) * jnp.array([1, -1], b.dtype)
+    log_pull = lax.fori_loop(0, jnp.finfo(b.dtype).nmant + 4, halve, bracket)[1]
+    return solve(implicit(newton_map, log_pull, problem), *problem)
+
+
+def _in_box(P: Array, b: Array, lower: Array, upper: Array) -> Solution:
+    scale = _scale(P, b)
+    problem = P / scale, b / scale, lower, upper
     x, status = _active_set(*lax.stop_gradient(problem))
     return Solution(implicit(_minimise_on_face, x, problem), status)
 
 
-def _active_set(P: Array, b: Array) -> Solution:
+def _scale(P: Array, b: Array) -> Array:
+    scale = lax.stop_gradient(jnp.trace(P) / len(b) + jnp.abs(b).max())
+    return jnp.where(scale > 0, scale, 1)
+
+
+def _active_set(P: Array, b: Array, lower: Array, upper: Array) -> Solution:
     places = jnp.arange(len(b))
 
     def advance(state: tuple) -> tuple:
         count, x, blocked, _ = state
         slope = P @ x + b
-        optimal = x @ slope - slope.min() <= 100 * epsilon(b)
-        # After a full step the face is exhausted, and the steepest coordinate may enter.
-        free = (x > 0) | ((places == slope.argmin()) & ~blocked)
-        step = _face_step(P, slope, free)
-        room = jnp.where(step < 0, -x / step, jnp.inf)
+        rising, falling = (
+            jnp.where(x < upper, slope, jnp.inf),
+            jnp.where(x > lower, slope, -jnp.inf),
+        )
+        optimal = (x - lower) @ jnp.maximum(slope - rising.min(), 0) <= 100 * epsilon(b)
+        # After a full step the face is exhausted, and the steepest coordinate may enter. At a
+        # corner, two must.
+        inside = (x > lower) & (x < upper)
+        level = jnp.where(inside, slope, -jnp.inf).max()
+        rises = level - rising.min() >= falling.max() - level
+        enters = ((places == rising.argmin()) & (rises | jnp.isinf(level))) | (
+            (places == falling.argmax()) & ~rises
+        )
+        step = _face_step(P, slope, inside | (enters & ~blocked))
+        bound = jnp.where(step < 0, lower, upper)
+        room = jnp.where(step != 0, (bound - x) / step, jnp.inf)
         length = jnp.minimum(room.min(), 1)
-        moved = jnp.where(room <= length, 0, x + length * step)
-        return count + 1, jnp.where(optimal, x, moved / moved.sum()), length < 1, optimal
+        moved = jnp.where(room <= length, bound, x + length * step)
+        loose = jnp.where((moved > lower) & (moved < upper), moved, 0)
+        moved = jnp.where(loose > 0, loose / loose.sum() * (1 - (moved - loose).sum()), moved)
+        return count + 1, jnp.where(optimal, x, moved.clip(lower, upper)), length < 1, optimal
 
     def unfinished(state: tuple) -> Array:
         count, _, _, optimal = state
         return (count < 20 + 10 * len(b)) & ~optimal
 
-    vertex = (places == (jnp.diag(P) / 2 + b).argmin()).astype(b.dtype)
-    _, x, _, optimal = lax.while_loop(unfinished, advance, (0, vertex, False, False))
+    # Fill the coordinates in the order of their vertices' values.
+    cost, span = jnp.diag(P) / 2 + b, jnp.minimum(upper - lower, 1)
+    earlier = (cost < cost[:, None]) | ((cost == cost[:, None]) & (places < places[:, None]))
+    left = 1 - lower.sum() - jnp.where(earlier, span, 0).sum(1)
+    corner = jnp.clip(lower + left, lower, upper)
+    _, x, _, optimal = lax.while_loop(unfinished, advance, (0, corner, False, False))
     return Solution(x, status_of(optimal))
 
 
@@ -60,9 +138,10 @@ def _face_step(P: Array, slope: Array, free: Array) -> Array:
     curvature = jnp.where(jnp.outer(free, free), P + 1 + 100 * epsilon(P) * eye, eye)
     sides = jnp.where(free[:, None], jnp.stack([slope, jnp.ones_like(slope)], axis=1), 0)
     downhill, uniform = solve_positive(curvature, sides).T
-    return uniform * (downhill.sum() / uniform.sum()) - downhill
+    total = uniform.sum()
+    return uniform * (downhill.sum() / jnp.where(total > 0, total, 1)) - downhill
 
 
-def _minimise_on_face(x: Array, problem: tuple[Array, Array]) -> Array:
-    P, b = problem
-    return x + _face_step(P, P @ x + b, x > 0)
+def _minimise_on_face(x: Array, problem: tuple[Array, ...]) -> Array:
+    P, b, lower, upper = problem
+    return x + _face_step(P, P @ x + b, (x > lower) & (x < upper))

@@ -1,6 +1,6 @@
 """Rows that need not fit in memory: memory maps, and chunks that can be read again."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import zip_longest
 from typing import Any
 
@@ -60,6 +60,12 @@ def _rows(arguments: Mapping[str, Any], start: int, stop: int) -> dict[str, Any]
 
 def _common_length(arguments: Mapping[str, Any], kind: str = "") -> int:
     check_aligned(arguments)
+    for name, values in arguments.items():
+        if not isinstance(values, Sized):
+            raise TypeError(
+                f"{kind}{name} is a {type(values).__name__}, which has no rows to read. Collect it, "
+                "or pass a function that yields it in chunks."
+            )
     lengths = {name: len(values) for name, values in arguments.items()}
     if len(set(lengths.values())) > 1:
         counts = ", and ".join(f"{kind}{name} has {n} rows" for name, n in lengths.items())

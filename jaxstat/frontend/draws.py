@@ -24,7 +24,7 @@ def run_draws(
     args: tuple,
     *,
     retry: Program | None = None,
-    **sizes: int,
+    **sizes: Any,
 ) -> Any:
     """Stack ``draw(key, *args)`` over the draws. The options are those of ``run_each``."""
     first, second = (
@@ -44,6 +44,7 @@ def run_each(
     floats_each: int,
     floats_kept: int = 0,
     retry: Program | None = None,
+    label: str = "draws",
 ) -> Any:
     """Stack ``program(item, *args)`` over the items, as NumPy arrays.
 
@@ -52,7 +53,7 @@ def run_each(
     ``retry`` takes over the items whose ``status`` is not CONVERGED.
     """
     batch_size = runtime.batch_size or _batch_size(runtime, floats_each, floats_kept)
-    results = _in_batches(runtime, program, items, args, batch_size, "draws")
+    results = _in_batches(runtime, program, items, args, batch_size, label)
     if retry is not None and (failed := results.status != engine.Status.CONVERGED).any():
         batch_size = min(batch_size, _RETRY_BATCH) if runtime.on_cpu else batch_size
         mended = _in_batches(

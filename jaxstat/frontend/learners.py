@@ -1,6 +1,7 @@
 """Fitting a user's scikit-learn-compatible model on one fold."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,14 @@ def fit_regressor(
     """Fit a fresh copy, and return its predictor."""
     fresh = clone(model, safe=False)
     _fit_seeded(fresh, X, y, weights, seed)
+    return partial(_predict_finite, fresh)
 
-    def predict(rows: Any) -> np.ndarray:
-        values = np.asarray(fresh.predict(rows), float).ravel()
-        if not np.isfinite(values).all():
-            raise ValueError(f"{model!r} made predictions that are NaN or infinite.")
-        return values
 
-    return predict
+def _predict_finite(model: Any, rows: Any) -> np.ndarray:
+    values = np.asarray(model.predict(rows), float).ravel()
+    if not np.isfinite(values).all():
+        raise ValueError(f"{model!r} made predictions that are NaN or infinite.")
+    return values
 
 
 def fit_classifier(

@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxstat.engine.status import Status
 from jaxstat.mestimation.equations import Equations, Sample
+from jaxstat.mestimation.solver import find_root
 from jaxstat.semisupervised.bases import Basis
 
 
@@ -49,6 +51,7 @@ class Constants(NamedTuple):
     mix: Any  # from a model's equations to its influence values, or None if they are its scores
     standard: Any  # the covariates' centres and inverse spreads
     knots: Any
+    anchors: Any = None  # (models, p): each model's scores are taken here, and not at θ
 
 
 @dataclass(frozen=True)
@@ -96,28 +99,44 @@ class Features:
         return sample.rows.sum(partial(self.block_scores, theta, constants=sample.args))
 
     def block_scores(self, theta: Array, weights: Array, rows: Rows, constants: Constants) -> Array:
-        def total(scores: Equations, block: Any) -> Array:
+        def total(scores: Equations, theta: Array, block: Any) -> Array:
             return scores.block_psi(theta, weights, block, constants.args)
 
-        return self._by_model(total, rows, constants)
+        return self._by_model(total, theta, rows, constants)
 
     def row_scores(self, theta: Array, rows: Rows, constants: Constants) -> Array:
-        def by_row(scores: Equations, block: Any) -> Array:
+        def by_row(scores: Equations, theta: Array, block: Any) -> Array:
             return scores.row_psi(theta, block, constants.args)
 
-        return self._by_model(by_row, rows, constants)
+        return self._by_model(by_row, theta, rows, constants)
 
-    def _by_model(self, function: Callable, rows: Rows, constants: Constants) -> Array:
+    def fit_models(self, start: Array, rows: Rows, weights: Array, constants: Constants) -> Array:
+        """(models, p): the estimator fitted to each model's predictions, or else ``start``."""
         rows = _fenced(rows, constants)
 
-        def one(prediction: Array) -> Array:
+        def fit(prediction: Array) -> Array:
+            assert self.scores is not None
+            data = self.layout(rows.x, prediction, rows.other, constants.scaling)
+            sample = Sample.of(data, weights, constants.args, start.dtype)
+            theta, status = find_root(self.scores, sample, start, max_steps=40)
+            return jnp.where(status == Status.CONVERGED.value, theta, start)
+
+        return lax.map(fit, jnp.moveaxis(rows.predictions, 1, 0))
+
+    def _by_model(
+        self, function: Callable, theta: Array, rows: Rows, constants: Constants
+    ) -> Array:
+        rows, n_models = _fenced(rows, constants), rows.predictions.shape[1]
+        thetas = jnp.tile(theta, (n_models, 1)) if constants.anchors is None else constants.anchors
+
+        def one(theta: Array, prediction: Array) -> Array:
             block = self.layout(rows.x, prediction, rows.other, constants.scaling)
-            values = function(self.scores, block)
+            values = function(self.scores, theta, block)
             return values if constants.mix is None else constants.mix @ values
 
-        if rows.predictions.shape[1] == 1:
-            return one(rows.predictions[:, 0])
-        return lax.collapse(jax.vmap(one, 1)(rows.predictions), 0, 2)
+        if n_models == 1:
+            return one(thetas[0], rows.predictions[:, 0])
+        return lax.collapse(jax.vmap(one, (0, 1))(thetas, rows.predictions), 0, 2)
 
 
 def _fenced(rows: Rows, constants: Constants) -> Rows:

@@ -27,8 +27,8 @@ class Correction(NamedTuple):
 
 def solve_corrected(
     equations: Equations,
-    features: Features,
-    samples: tuple[Sample, Sample, Sample],
+    features: Features | None,
+    samples: tuple[Sample, ...],
     correction: Correction,
     start: Array,
     unlabelled_mean: Array,
@@ -38,15 +38,18 @@ def solve_corrected(
     """The samples are the supervised one, and the labelled and the pilot rows' features.
 
     ``unlabelled_mean`` is that of all the scores at ``start``. The pilot, a subsample, says how it
-    changes from there. A quick solve may end UNFINISHED; a careful one uses damped Newton.
+    changes from there. With no ``features`` there is neither, and the slopes play no part. A quick
+    solve may end UNFINISHED; a careful one uses damped Newton.
     """
-    supervised, labelled, pilot = samples
-    drift = unlabelled_mean - features.total_scores(start, pilot)
+    if features is not None:
+        drift = unlabelled_mean - features.total_scores(start, samples[2])
 
     def miss(theta: Array) -> Array:
-        gap = features.total_scores(theta, labelled) - features.total_scores(theta, pilot) - drift
-        own = correction.inverse @ equations.total_psi(theta, supervised)
-        return own + correction.slopes @ gap - correction.level
+        own = correction.inverse @ equations.total_psi(theta, samples[0]) - correction.level
+        if features is None:
+            return own
+        ours, theirs = (features.total_scores(theta, sample) for sample in samples[1:])
+        return own + correction.slopes @ (ours - theirs - drift)
 
     if equations.solver is not None:
         return relax(miss, start)

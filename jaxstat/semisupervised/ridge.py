@@ -81,6 +81,15 @@ def adjustments(held_out: Any, shares: Any, share: Any) -> Any:
     return share * shares[:, None] * (held_out - shares @ held_out)
 
 
+def doubt_terms(adjustments: Any, count: Any) -> Any:
+    """(units, p), whose squares add up to those of ``count`` of the larger adjustments.
+
+    If predictions are mostly exact, the variance lies in a few wrong ones, which a sample may lack.
+    """
+    squares = (adjustments**2).sum(0)
+    return adjustments * abs(adjustments) * (count / (squares + (squares == 0))) ** 0.5
+
+
 def variance_terms(
     contributions: Any, adjustments: Any, share: Any, inflation: Any = 1
 ) -> tuple[Any, Any]:

@@ -172,9 +172,9 @@ class CGDRO(ClassifierMixin, Estimator):
         if method == "bootstrap":
             drawn = resampling.bootstrap(runtime, problem, key, n_draws)
         elif method == "wald":
-            drawn = resampling.perturb(runtime, problem, key, 0, inflation, 0)
+            drawn = resampling.perturb(runtime, problem, key, 0, inflation, False, 0)
         else:
-            drawn = resampling.perturb(runtime, problem, key, n_draws, inflation, alpha0)
+            drawn = resampling.perturb(runtime, problem, key, n_draws, inflation, True, alpha0)
 
         notes = resampling.failure_notes(method, drawn, sources)
         for note in notes:
@@ -287,12 +287,12 @@ class CGDRO(ClassifierMixin, Estimator):
                 models=tuple((sizes | splits).items()),
                 solver=solver,
             )
-            return Plan(runtime, program, (key, data.sites, penalty), finish)
+            return Plan(runtime, program, (key, data.sites, penalty, None), finish)
         crossed = own_nuisances.cross_fit(runtime, key, data, *own, **splits)
         return Plan(
             runtime,
             Program.of(programs.solve, solver=solver),
-            (crossed, data.sites, penalty),
+            (crossed, data.sites, penalty, None),
             finish,
         )
 
@@ -327,7 +327,7 @@ class CGDRO(ClassifierMixin, Estimator):
 
         self._model = Model(saddle.theta, data.encoding, data.scaling, data.columns, data.classes)
         self._problem = programs.Problem(
-            data.sites, crossed.nuisances, saddle, penalty, data.unseen
+            data.sites, crossed.nuisances, saddle, penalty, None, data.unseen
         )
         self._diagnostics, self._notes = diagnostics, unfinished + diagnostics.notes
         self._row_labels = data.labelled.index, (data.target or data.labelled).index

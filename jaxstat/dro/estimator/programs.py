@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstat.dro import cross_fitting, nuisances, perturbation
+from jaxstat.dro import cross_fitting, expansion, nuisances, perturbation
 from jaxstat.dro.bootstrap import reweigh
 from jaxstat.dro.cross_fitting import CrossFit, Repeats
 from jaxstat.dro.influence import Influence, influence
 from jaxstat.dro.minimax import Minimax, solve_minimax
 from jaxstat.dro.moments import Nuisances, Sites, moments
 from jaxstat.dro.risk import Partition
+from jaxstat.engine.simplex import Region
 from jaxstat.frontend.runtime import wrap_key
 
 
@@ -28,21 +29,35 @@ class Problem(NamedTuple):
     nuisances: Nuisances
     saddle: Minimax
     penalty: Array
+    region: Region | None
     unseen: Array | None
 
 
 def cross_fit_and_solve(
-    key: Array, sites: Sites, penalty: Array, *, constant: int | None, models: tuple, solver: tuple
+    key: Array,
+    sites: Sites,
+    penalty: Array,
+    region: Region | None,
+    *,
+    constant: int | None,
+    models: tuple,
+    solver: tuple,
 ) -> Fitted:
     """The whole fit with the default nuisance models."""
     crossed = cross_fitting.cross_fit(wrap_key(key), _covariates(sites, constant), **dict(models))
-    return solve(crossed, sites, penalty, solver=solver)
+    return solve(crossed, sites, penalty, region, solver=solver)
 
 
-def solve(crossed: CrossFit, sites: Sites, penalty: Array, *, solver: tuple) -> Fitted:
+def solve(
+    crossed: CrossFit, sites: Sites, penalty: Array, region: Region | None, *, solver: tuple
+) -> Fitted:
     """The fit, given the nuisances."""
     U = moments(sites, crossed.nuisances)
-    return Fitted(crossed, U, solve_minimax(U, *sites.target(), penalty=penalty, **dict(solver)))
+    return Fitted(
+        crossed,
+        U,
+        solve_minimax(U, *sites.target(), penalty=penalty, region=region, **dict(solver)),
+    )
 
 
 def pooled_fit(sites: Sites, *, n_classes: int) -> Minimax:
@@ -82,12 +97,20 @@ def add_split(
     return repeats, repeats.result(), cross_fitting.settled(repeats, features, logistic)
 
 
-def expand(problem: Problem, inflation: Array) -> tuple[perturbation.Expansion, Partition]:
-    return perturbation.expand(*problem[:4], inflation, problem.unseen)
+def expand(problem: Problem) -> tuple[expansion.Expansion, Partition]:
+    return expansion.expand(*problem)
+
+
+def prepare_draws(
+    expanded: expansion.Expansion, inflation: Array, debias: Array
+) -> tuple[perturbation.Noise, Array]:
+    return perturbation.noise_of(expanded, inflation, debias), expanded.covariance()
 
 
 def bootstrap_draw(key: Array, problem: Problem) -> Minimax:
-    return reweigh(key, problem.sites, problem.nuisances, problem.saddle.theta, problem.penalty)
+    return reweigh(
+        key, problem.sites, problem.nuisances, problem.saddle.theta, problem.penalty, problem.region
+    )
 
 
 def row_influence(problem: Problem) -> Influence:

@@ -9,6 +9,7 @@ from jaxstat.dro import intervals, perturbation
 from jaxstat.dro.estimator import programs
 from jaxstat.dro.estimator.diagnostics import name_sources
 from jaxstat.dro.estimator.rules import Percentile, Rule, Union
+from jaxstat.dro.expansion import Expansion, solve_at
 from jaxstat.dro.risk import Partition
 from jaxstat.engine import Status
 from jaxstat.engine.solve import Solution
@@ -32,32 +33,34 @@ def perturb(
     key: np.ndarray,
     n_draws: int,
     inflation: float,
+    debias: bool,
     alpha0: float,
 ) -> Resampled:
     """The perturbation draws. With none, and ``alpha0=0``, this is the Wald interval."""
-    expansion, partition = runtime.start(
-        Program.of(programs.expand), problem, np.float64(inflation)
+    expansion, partition = runtime.start(Program.of(programs.expand), problem)
+    noise, covariance = runtime.start(
+        Program.of(programs.prepare_draws), expansion, np.float64(inflation), np.bool_(debias)
     )
     p, L = expansion.moments.shape
     if n_draws:
         draw_weights = Program.of(perturbation.draw_weights)
         weights = run_draws(
-            runtime, draw_weights, key, n_draws, (expansion,), floats_each=L * max(p, L)
+            runtime, draw_weights, key, n_draws, (expansion, noise), floats_each=L * max(p, L)
         )
-        drawn = weights.with_solution(_solve_all(runtime, weights.gamma, expansion, partition))
+        drawn = weights.with_solution(solve_all(runtime, weights.gamma, expansion, partition))
     else:
         drawn = perturbation.Draw(np.empty((0, p)), np.empty((0, L)), np.empty(0), np.empty(0, int))
     # A fit that ran out of steps has been warned of, and its draws are solved exactly all the same.
     fit = problem.saddle._replace(status=np.int32(Status.CONVERGED))
-    draws = perturbation.with_fit(fit, drawn, np.array(expansion.covariance))
+    draws = perturbation.with_fit(fit, drawn, np.array(covariance))
     kept = np.asarray(intervals.kept(draws, alpha0))[1:]
     return Resampled(
         Union(draws, alpha0), drawn.theta, drawn.gamma, kept, drawn.status != Status.CONVERGED
     )
 
 
-def _solve_all(
-    runtime: Runtime, gammas: np.ndarray, expansion: perturbation.Expansion, partition: Partition
+def solve_all(
+    runtime: Runtime, gammas: np.ndarray, expansion: Expansion, partition: Partition
 ) -> Solution:
     """Solve once for each distinct γ. A batch waits for its slowest draw, so alike go together."""
     distinct, places = np.unique(gammas, axis=0, return_inverse=True)
@@ -66,11 +69,11 @@ def _solve_all(
     p, (_, d, block) = len(expansion.theta), partition.columns.shape
     solved = run_each(
         runtime,
-        Program.of(perturbation.solve_at, hot=True, careful=False),
+        Program.of(solve_at, hot=True, careful=False),
         distinct[order],
         (expansion, partition),
         floats_each=max(p // d * block, p * p),
-        retry=Program.of(perturbation.solve_at, careful=True),
+        retry=Program.of(solve_at, careful=True),
     )
     return Solution(*(part[np.argsort(order)[places]] for part in solved))
 
@@ -106,15 +109,20 @@ def failure_notes(method: str, resampled: Resampled, sources: pd.DataFrame) -> l
     count = f"{failed.sum()} of {len(failed)} draws have no finite solution"
     if method == "bootstrap":
         return [f"{count}. The percentiles leave them out, and so are too narrow."]
-    shares = pd.Series(np.nan_to_num(resampled.gamma[failed]).mean(0), sources.index)
+    return [unbounded_note(count, resampled.gamma[failed], sources)]
+
+
+def unbounded_note(cause: str, gammas: np.ndarray, sources: pd.DataFrame) -> str:
+    """Names the sources that carry these weights, under which there is no finite fit."""
+    shares = pd.Series(np.nan_to_num(gammas).mean(0), sources.index)
     shares = shares[shares >= shares.max() / 2].sort_values(ascending=False)
     details = [
         f"{rows} rows, {share:.0%} of their weight"
         for rows, share in zip(sources["rows"][shares.index], shares, strict=True)
     ]
-    return [
-        f"The intervals are unbounded: {count}. They rest on source "
+    return (
+        f"The intervals are unbounded: {cause}. They rest on source "
         f"{name_sources(shares.index, details)}, which may be too small or too unlike "
         "the target to have a finite fit of its own. Merge it with a similar source, drop it, or "
         "set penalty to a positive number; each changes what is estimated."
-    ]
+    )

@@ -61,9 +61,7 @@ class Union:
         tail[self.draws.status != Status.CONVERGED] = 1
         # Invert `filter_level`: a draw covers up to this alpha, unless the filter drops it first.
         covers_until = tail + np.minimum(self.alpha0, tail / 4)
-        passes = intervals.n_moments(self.draws) * ndtr(
-            -self.draws.deviation / intervals.FILTER_SLACK
-        )
+        passes = self.draws.n_moments * ndtr(-self.draws.deviation / intervals.FILTER_SLACK)
         kept_until = np.where(passes >= self.alpha0, 1, 5 * passes)[:, None]
         return np.clip(np.minimum(covers_until, kept_until).max(0), self.alpha0, 1)
 

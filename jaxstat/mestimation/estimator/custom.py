@@ -30,7 +30,7 @@ _NEWTON_LIMIT = 3000
 
 
 @dataclass
-class _RowFunction:
+class RowFunction:
     """The user's function of a flat θ and one row. Every row bears the penalty."""
 
     function: Callable
@@ -103,7 +103,7 @@ class _Custom(Sandwich):
         with blamed(
             name, f"with the parameters, one row of the data, of shapes {shapes}, and args"
         ):
-            row_function = _RowFunction(function, parameters, self.args, self.penalty, is_loss)
+            row_function = RowFunction(function, parameters, self.args, self.penalty, is_loss)
             traced = Traced(row_function, parameters.theta, one_row(arrays))
         facts = {"Penalty": "intervals are for the penalised parameters"} if self.penalty else {}
         problem, extras = pad(arrays, units, traced.captured), {"_parameters": parameters}

@@ -15,6 +15,7 @@ from jaxstat.semisupervised.estimator.targets import OwnEquations
 from jaxstat.semisupervised.features import Constants, Features, Fence, Rows
 
 _REMEDY = "Use fewer covariates or models."
+_UNSEEN_ERRORS = 2
 
 
 class FeaturePlan:
@@ -43,8 +44,14 @@ class FeaturePlan:
             self._constants(rows, pilot.rows, pooled),
             study.arguments.law is not None,
             pilot.rows,
+            _UNSEEN_ERRORS
+            if not study.comparing and study.target.errs_rarely(rows.predictions)
+            else 0,
             learner,
         )
+        smooth = labelled.setup.equations.solver is None
+        if study.target.moves and smooth and not study.comparing:
+            self.samples = self.samples.anchored()
         self.n_scores = self.samples.features.count_scores(
             labelled.theta, self.samples.ours.data, self.samples.constants
         )

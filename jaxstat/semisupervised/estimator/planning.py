@@ -3,11 +3,20 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
 from jaxstat.frontend.options import check_level, count_tails
 from jaxstat.frontend.tables import as_numbers
+from jaxstat.frontend.wald import Normal
+
+
+def variances(normal: Normal, alpha: float) -> pd.Series:
+    """Those at which normal intervals would be as wide as the reported ones, if these are finite."""
+    ends = normal.conf_int(alpha, "two-sided")
+    stderr = (ends["upper"] - ends["lower"]) / (-2 * ndtri(alpha / 2))
+    return stderr.where(np.isfinite(stderr), normal.stderr) ** 2
 
 
 def wanted_variance(

@@ -12,7 +12,7 @@ from jaxstat.mestimation import models
 from jaxstat.mestimation.equations import SingleIndex
 from jaxstat.semisupervised.estimator import solving
 from jaxstat.semisupervised.estimator.labelled import Influence
-from jaxstat.semisupervised.estimator.projection import Estimate, Moving, assemble
+from jaxstat.semisupervised.estimator.projection import ROUGH_TOLERANCE, Estimate, Moving, assemble
 from jaxstat.semisupervised.estimator.samples import Samples
 from jaxstat.semisupervised.ridge import Projection
 
@@ -95,9 +95,10 @@ class _Fit:
             ours, theirs = (samples.sums(start, labelled=side) for side in (True, False))
             steps = [np.linalg.solve(sums.jacobian, sums.psi) for sums in (ours, theirs)]
             return labelled.theta + self.weight * (steps[0] - steps[1])
+        tolerance = _TOLERANCE if labelled.setup.equations.solver is None else ROUGH_TOLERANCE
         level, mean = np.zeros_like(start), samples.mean(start)
         theta = solving.solve(
-            samples, labelled.influence.inverse, self.slopes, level, start, mean, _TOLERANCE
+            samples, labelled.influence.inverse, self.slopes, level, start, mean, tolerance
         )
         if theta is None:
             raise ValueError('The prediction-powered equation has no solution. Use method="auto".')

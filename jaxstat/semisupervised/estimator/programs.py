@@ -52,6 +52,17 @@ def tabulate(
     return ours[0] - mean, mean, ridge.Pooled.of(ours, theirs, share)
 
 
+def fit_models(
+    theta: Array, labelled: Problem, pilot: Problem, share: Array, *, features: Features
+) -> Array:
+    """On both samples, so that a row's features are the same function in either."""
+    rows = jax.tree.map(lambda *both: jnp.concatenate(both), labelled.data, pilot.data)
+    weights = [
+        part * x.weights / x.weights.sum() for part, x in ((1 - share, labelled), (share, pilot))
+    ]
+    return features.fit_models(theta, rows, jnp.concatenate(weights), labelled.args)
+
+
 def total(theta: Array, part: Problem, wanted: Array, *, features: Features) -> Array:
     """The part's mean of the features."""
     width = sum(x[0].size for x in jax.tree.leaves(part.data))
@@ -82,6 +93,7 @@ class Units(NamedTuple):
     values: Any  # (units, p) mean influence values
     contributions: Any  # (units, p) adjusted as the supervised variance has them
     inflation: Any  # (units, 1) by that adjustment
+    doubt: Any  # () how many wrong predictions to allow for, unseen
     share: Any  # () γ, the unlabelled rows' share of the pooled sample
     whiten: Any  # (p, p) to coordinates in which the supervised variance is I
 
@@ -89,7 +101,7 @@ class Units(NamedTuple):
         """Each coordinate's variance, and the sum of them all after whitening."""
         taken = ridge.adjustments(held_out, self.shares, self.share)
         ours, theirs = ridge.variance_terms(self.contributions, taken, self.share, self.inflation)
-        variance = ours.T @ ours + theirs.T @ theirs
+        variance: Any = sum(d.T @ d for d in (ours, theirs, ridge.doubt_terms(taken, self.doubt)))
         return variance.diagonal(), (self.whiten.T * (variance @ self.whiten).T).sum()
 
 
@@ -121,13 +133,13 @@ def path(
 
 
 def solve(
-    problems: tuple[Problem, Problem, Problem],
+    problems: tuple[Problem, ...],
     correction: Correction,
     start: Array,
     unlabelled_mean: Array,
     *,
     equations: Equations,
-    features: Features,
+    features: Features | None,
     careful: bool,
 ) -> Solution:
     samples = tuple(problem.sample() for problem in problems)

@@ -1,7 +1,7 @@
 """The default estimator: leave-one-out ridge, and a solved equation."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jaxstat.semisupervised.estimator.samples import Samples, Table
 from jaxstat.semisupervised.estimator.selection import Choice, Selector, project
 from jaxstat.semisupervised.features import Features
 
-_TOLERANCE = 1e-3  # of the solved equation, in supervised standard errors
+ROUGH_TOLERANCE = 0.05  # in supervised standard errors: equations with jumps have no exact root
 
 
 class Moving(NamedTuple):
@@ -38,6 +38,7 @@ class Estimate:
     contributions: np.ndarray  # (rows, p)
     outside: np.ndarray  # (p, p) the covariance of the unlabelled part
     inverse: np.ndarray  # (p, p) S⁻¹
+    unseen: Any = 0  # the allowance for wrong predictions that the sample lacks
     moving: Moving | None = None
     choices: list[Choice] = field(default_factory=list)
     gap: np.ndarray | None = None  # of the features: the labelled mean less the pooled mean
@@ -50,43 +51,86 @@ class Estimate:
         return None
 
 
-def estimate(selector: Selector, n_moving: int) -> Estimate | None:
-    """The first ``n_moving`` features depend on θ. None if the equation has no solution."""
-    labelled = selector.samples.labelled
-    found = _estimate_from(labelled.theta, labelled.influence, selector, n_moving)
-    if found is None or not found.choices or labelled.setup.equations.solver is None:
-        return found
-    # These influence values change with θ by jumps, so the slopes need the better θ.
-    return _estimate_from(found.theta, labelled.expand(found.theta), selector, n_moving)
+@dataclass
+class Projector:
+    """``n_scores`` features come from predictions. If ``solved``, they call for a solved equation.
 
+    For a smooth estimator they are anchored, and so fixed. For any other they move with θ.
+    """
 
-def _estimate_from(
-    start: np.ndarray, influence: Influence, selector: Selector, n_moving: int
-) -> Estimate | None:
-    samples, labelled = selector.samples, selector.samples.labelled
-    table, units = samples.tabulate(start), selector.units(influence)
-    choices = selector.choose(table, units)
-    if not choices:
-        return supervised(samples)
-    mean = samples.mean(start, _bases_used(samples, choices, len(table.mean)))
-    gap, back = samples.share * (table.mean - mean), np.linalg.inv(labelled.axes).T
-    projection = ridge.Projection(*(x @ back for x in project(choices, units.values, gap)))
-    shift = labelled.shares @ projection.held_out
+    selector: Selector
+    n_scores: int
+    solved: bool
 
-    slopes = samples.share * projection.slopes[:n_moving].T
-    if slopes.any():
-        level = slopes @ (table.mean - mean)[:n_moving] - shift
-        theta = solving.solve(
-            samples, influence.inverse, slopes, level, start, mean[:n_moving], _TOLERANCE
-        )
-    elif labelled.setup.equations.solver is not None:
-        theta = solving.solve_exactly(samples, -np.linalg.solve(influence.inverse, shift))
-    else:
-        theta = start - shift
-    if theta is None:
-        return None
-    found = assemble(samples, theta, influence, table, projection, start)
-    return replace(found, moving=Moving.of(samples, slopes), choices=choices, gap=gap)
+    def __post_init__(self) -> None:
+        self.samples, self.labelled = self.selector.samples, self.selector.samples.labelled
+        self.rough = self.labelled.setup.equations.solver is not None
+        self.at = self.labelled.theta
+        self.table = self.samples.tabulate(self.at)
+        self.mean: np.ndarray | None = None
+        self.measured = np.zeros(len(self.samples.features.bases), bool)
+
+    def estimate(self) -> Estimate | None:
+        """None if the equation has no solution."""
+        found = self._round(self.labelled.influence)
+        if found is None or not found.choices or not (self.rough or self._outgrows_fit(found)):
+            return found
+        if self.rough and self.solved:
+            self.at, self.table, self.mean = found.theta, self.samples.tabulate(found.theta), None
+        return self._round(self.labelled.expand(found.theta))
+
+    def _outgrows_fit(self, found: Estimate) -> bool:
+        """Whether the error of the supervised θ, of order p/n in the influence values, now matters."""
+        whiten, p = self.labelled.whiten, len(found.theta)
+        left = np.linalg.eigvalsh(whiten.T @ found.cov @ whiten)[-np.count_nonzero(whiten.any(0))]
+        return self._uses_scores(found.choices) and left < 30 * p / self.labelled.effective_size
+
+    def _uses_scores(self, choices: list[Choice]) -> bool:
+        return self.solved and any(choice.columns.min() < self.n_scores for choice in choices)
+
+    def _round(self, influence: Influence) -> Estimate | None:
+        samples, labelled, table = self.samples, self.labelled, self.table
+        units = self.selector.units(influence)
+        choices = self.selector.choose(table, units)
+        if not choices:
+            return supervised(samples)
+        mean = self._unlabelled_mean(choices)
+        gap, back = samples.share * (table.mean - mean), np.linalg.inv(labelled.axes).T
+        projection = ridge.Projection(*(x @ back for x in project(choices, units.values, gap)))
+        shift, moving = labelled.shares @ projection.held_out, None
+
+        slopes = samples.share * projection.slopes[: self.n_scores].T
+        if self.rough and self._uses_scores(choices) and self._gentle(slopes):
+            level = slopes @ (table.mean - mean)[: self.n_scores] - shift
+            args = influence.inverse, slopes, level, self.at, mean[: self.n_scores]
+            theta, moving = (
+                solving.solve(samples, *args, ROUGH_TOLERANCE),
+                Moving.of(samples, slopes),
+            )
+        elif self.rough or self._uses_scores(choices) or influence is not labelled.influence:
+            theta = solving.solve_shifted(samples, influence.inverse, shift)
+        else:
+            theta = labelled.theta - shift
+        if theta is None:
+            return None
+        found = assemble(samples, theta, influence, table, projection, self.at)
+        return replace(found, moving=moving, choices=choices, gap=gap)
+
+    def _gentle(self, slopes: np.ndarray) -> bool:
+        """Steep slopes would multiply the noise in how the scores move with θ."""
+        p = len(slopes)
+        total = slopes.reshape(p, -1, p).sum(1) @ self.labelled.axes
+        return bool(np.abs(np.linalg.eigvals(total)).max() < 2)
+
+    def _unlabelled_mean(self, choices: list[Choice]) -> np.ndarray:
+        """A pass computes only the bases that were chosen."""
+        n_features = len(self.table.mean)
+        used = np.isin(np.arange(n_features), np.concatenate([x.columns for x in choices]))
+        widths = [basis.width for basis in self.samples.features.bases]
+        wanted = used[self.n_scores + np.cumsum([0, *widths])[:-1]]
+        if self.mean is None or (wanted & ~self.measured).any():
+            self.mean, self.measured = self.samples.mean(self.at, wanted), wanted
+        return self.mean
 
 
 def supervised(samples: Samples) -> Estimate:
@@ -113,6 +157,7 @@ def assemble(
     labelled, share, buckets = samples.labelled, samples.share, samples.unlabelled.buckets
     taken = ridge.adjustments(projection.held_out, labelled.shares, share)
     inside, outside = ridge.variance_terms(influence.adjusted, taken, share, influence.inflation)
+    doubt = ridge.doubt_terms(taken, samples.doubt)
     if buckets is not None and not samples.known_law:
         # Weighted or clustered rows need not vary as the labelled ones do, so measure them.
         outside = share * samples.bucket_sums(at, table.mean, projection.slopes)
@@ -124,12 +169,7 @@ def assemble(
     fitted = share * table.by_row[: len(labelled.weights)] @ projection.slopes
     by_row = fitted * labelled.weights[:, None]
     by_row += labelled.spread(taken - labelled.unit_sums(by_row))
-    ours, theirs = (labelled.factor * d.T @ d for d in (inside, outside))
-    return Estimate(theta, ours + theirs, influence.by_row - by_row, theirs, influence.inverse)
-
-
-def _bases_used(samples: Samples, choices: list[Choice], n_features: int) -> np.ndarray:
-    used = np.isin(np.arange(n_features), np.concatenate([x.columns for x in choices]))
-    widths = [basis.width for basis in samples.features.bases]
-    learned = 0 if samples.rows.learned is None else samples.rows.learned.shape[1]
-    return used[n_features - learned - np.cumsum(widths[::-1], dtype=int)[::-1]]
+    ours, theirs, unseen = (labelled.factor * d.T @ d for d in (inside, outside, doubt))
+    return Estimate(
+        theta, ours + theirs + unseen, influence.by_row - by_row, theirs, influence.inverse, unseen
+    )

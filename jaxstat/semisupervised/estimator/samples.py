@@ -1,7 +1,7 @@
 """The labelled and the unlabelled rows side by side, and the passes over them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -39,6 +39,7 @@ class Samples:
     constants: Constants
     known_law: bool
     pilot_rows: Rows
+    doubt: float  # how many wrong predictions to allow for, unseen
     learner: Callable[[Part], Part] | None  # adds its guesses to unlabelled rows
 
     @cached_property
@@ -60,6 +61,12 @@ class Samples:
     @cached_property
     def pilot(self) -> Problem:
         return self._problem(self.pilot_rows, self.unlabelled.pilot.weights)
+
+    def anchored(self) -> "Samples":
+        """With each model's scores taken at the estimator's fit to that model's predictions."""
+        program = Program.of(programs.fit_models, hot=True, features=self.features)
+        anchors = self.runtime.run(program, self.labelled.theta, self.ours, self.pilot, self.share)
+        return replace(self, constants=self.constants._replace(anchors=anchors))
 
     def tabulate(self, theta: np.ndarray) -> Table:
         program = Program.of(programs.tabulate, features=self.features)

@@ -15,7 +15,7 @@ from jaxstat.semisupervised.estimator.labelled import Influence
 from jaxstat.semisupervised.estimator.samples import Samples, Table
 
 _NARROWEST, _WIDTH_STEP = 4, 16  # candidates are padded, so that they share compiled code
-_PARSIMONY = 0.002  # the share of the variance by which a candidate must beat the one before
+_PARSIMONY = 0.002  # with 0.5/n, the share of the variance by which a candidate must beat the last
 _MIXING_LOSS = 1.05
 
 
@@ -59,13 +59,15 @@ class Selector:
             labelled.per_share(influence.plain) @ labelled.axes.T,
             influence.adjusted @ labelled.axes.T,
             np.broadcast_to(influence.inflation, (len(labelled.shares), 1)).astype(float),
+            np.float64(self.samples.doubt),
             np.float64(self.samples.share),
             np.linalg.solve(labelled.axes.T, labelled.whiten),
         )
 
     def choose(self, table: Table, units: programs.Units) -> list[Choice]:
         paths = [self.path(table, units, candidate) for candidate in self.candidates]
-        handicaps = 1 + _PARSIMONY * np.arange(1, len(paths) + 1).repeat(len(self.penalties))
+        step = _PARSIMONY + 0.5 / self.samples.labelled.n_units
+        handicaps = 1 + step * np.arange(1, len(paths) + 1).repeat(len(self.penalties))
         supervised, whole = units.sizes(np.zeros_like(units.values))
         variances = np.concatenate([path[1] for path in paths]) * handicaps[:, None]
         totals = np.concatenate([path[2] for path in paths]) * handicaps

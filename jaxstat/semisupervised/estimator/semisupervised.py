@@ -160,18 +160,18 @@ class SemiSupervised(Resampling):
         The columns are with and without the unlabelled rows, of which there are ``n_unlabeled``,
         by default as many as now. New labels are taken to be sampled as these were.
         """
-        new, old = (Resampling._normal(fit, of, contrast) for fit in (self, self._core))
-        wanted = planning.wanted_variance(width, effect, power, alpha, alternative, len(new.cov))
+        new, old = (planning.variances(x._normal(of, contrast), alpha) for x in (self, self._core))
+        wanted = planning.wanted_variance(width, effect, power, alpha, alternative, len(new))
         n, share = self._setup.units.n_rows, self._share
         size = np.inf if share == 1 else n * share / (1 - share)
         if n_unlabeled is not None:
             options.check_non_negative("n_unlabeled", min(n_unlabeled, 1e300))
             size = size * n_unlabeled / self._n_unlabelled if share < 1 else n_unlabeled
-        whole = n * old.stderr**2
-        unexplained = np.maximum(n * new.stderr**2 - (1 - share) * whole, 0) / share
+        whole = n * old
+        unexplained = np.maximum(n * new - (1 - share) * whole, 0) / share
         needed = planning.labels_for(wanted, whole, unexplained, size)
         columns = {"labels": needed, "supervised_labels": whole / wanted}
-        return np.ceil(pd.DataFrame(columns, new.estimate.index).round(6)).astype(int)
+        return np.ceil(pd.DataFrame(columns, new.index).round(6)).astype(int)
 
     def bootstrap(
         self,
@@ -192,7 +192,7 @@ class SemiSupervised(Resampling):
         if scheme.get("refit", True):
             fit._setup = rectified_setup(self._runtime(), self._labelled, self._result)
         result = Resampling.bootstrap(fit, n_draws, of=of, random_state=key, **scheme)
-        values, vectors = np.linalg.eigh(self._result.outside)
+        values, vectors = np.linalg.eigh(self._result.outside + self._result.unseen)
         noise = np.random.default_rng(key).standard_normal((n_draws, len(values)))
         result.draws += noise @ (target.slopes @ vectors * np.sqrt(values.clip(0))).T
         return result
@@ -240,7 +240,7 @@ class SemiSupervised(Resampling):
         selector = Selector(plan.samples, plan.candidates, penalties)
         if self.slopes != "ridge":
             return unpenalised.estimate(selector, self.slopes)
-        return projection.estimate(selector, plan.n_scores if study.target.moves else 0)
+        return projection.Projector(selector, plan.n_scores, study.target.moves).estimate()
 
     def _record(self, study: Study, samples: Samples, found: Estimate | None) -> None:
         core, result = study.core, found or projection.supervised(samples)
@@ -249,7 +249,9 @@ class SemiSupervised(Resampling):
         if self.method not in PPI and self.slopes == "ridge":
             theta, self._tests = small_samples.score_tests(core, samples, result)
             result = replace(result, theta=theta)
-            self._variance = core._variance._replace(most_df=small_samples.density_df(core))
+            self._variance = core._variance._replace(
+                most_df=small_samples.most_df(core, samples, result)
+            )
         self._result, self._theta, self._theta_cov = result, result.theta, result.cov
         self._n_unlabelled = study.unlabelled.n_rows
         self._notes = core._notes + [_UNSOLVED] * (found is None) + study.notes

@@ -28,7 +28,9 @@ def shift_test(
     share = 1 / (1 + labelled.effective_size / size)
     pooled = np.r_[(1 - share) * labelled.weights, share * weights].astype(np.float32)
     columns = np.concatenate([ours, theirs])[:, :_MOST_COLUMNS]
-    columns = _standardised((columns - columns[0]).astype(np.float32), pooled).clip(-_CLIP, _CLIP)
+    columns = _standardised(
+        (columns - np.median(columns[:5], 0)).clip(-1e18, 1e18).astype(np.float32), pooled
+    ).clip(-_CLIP, _CLIP)
     features = _standardised(np.hstack([columns, np.abs(columns)]), pooled)
     # A rare level's mean is far from normal.
     normal = pooled @ np.square(features * features) < labelled.effective_size / 5

@@ -13,6 +13,8 @@ from jaxstat.semisupervised.estimator.projection import Estimate
 from jaxstat.semisupervised.estimator.proportions import Proportion, Proportions
 from jaxstat.semisupervised.estimator.samples import Samples
 
+_FEW_LABELS = 50
+
 
 def score_tests(
     fit: Sandwich, samples: Samples, found: Estimate
@@ -38,14 +40,19 @@ def score_tests(
     return theta, partial(Proportions, scores=scores) if scores else None
 
 
-def density_df(fit: Sandwich) -> float:
-    """Degrees of freedom for the noise in a quantile regression's density, and otherwise infinity.
+def most_df(fit: Sandwich, samples: Samples, found: Estimate) -> float:
+    """Degrees of freedom for t quantiles. With few labels, choosing features costs about half."""
+    n = samples.labelled.n_units
+    df = n // 2 if found.choices and n < _FEW_LABELS else np.inf
+    return min(df, _density_df(fit)) if isinstance(fit, QuantileRegression) else df
+
+
+def _density_df(fit: Sandwich) -> float:
+    """For the noise in a quantile regression's density.
 
     With k rows in the kernel, the density alone leaves k/2. The variance of the equations rests on
     about as few rows, which halves that.
     """
-    if not isinstance(fit, QuantileRegression):
-        return np.inf
     (X, y, _), weights, levels = fit._setup.problem
     gaps = (y - np.asarray(X @ fit._theta)) / levels.bandwidth
     kernel = weights * np.maximum(1 - gaps**2, 0)

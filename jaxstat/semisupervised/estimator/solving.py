@@ -1,15 +1,17 @@
 """Solving the corrected equation, with as few passes over the unlabelled rows as will do."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxstat.engine import Status
 from jaxstat.frontend.runtime import Program
 from jaxstat.semisupervised.estimator import programs
 from jaxstat.semisupervised.estimator.samples import Samples
+from jaxstat.semisupervised.features import Features
 from jaxstat.semisupervised.rectified import Correction
 
 _MAX_PASSES = 30
-_ROUGH_TOLERANCE = 0.05  # equations with jumps have no exact root
 
 
 def solve(
@@ -27,22 +29,11 @@ def solve(
     one pass then corrects the pilot's error.
     """
     labelled, last = samples.labelled, np.inf
-    if labelled.setup.equations.solver is not None:
-        tolerance = max(tolerance, _ROUGH_TOLERANCE)
     correction = Correction(inverse, slopes, level, labelled.whiten @ labelled.whiten.T)
     problems = labelled.setup.problem, samples.ours, samples.pilot
     for _ in range(_MAX_PASSES):
-        for careful in (False, True):
-            program = Program.of(
-                programs.solve,
-                equations=labelled.setup.equations,
-                features=samples.features,
-                careful=careful,
-            )
-            theta, status = samples.runtime.run(program, problems, correction, start, mean)
-            if status == Status.CONVERGED:
-                break
-        else:
+        theta = _root(samples, samples.features, problems, correction, start, mean)
+        if theta is None:
             return None
         move = np.abs((theta - start) @ labelled.whiten).max()
         left = move if np.isinf(last) else move * min(1, move / last)
@@ -52,9 +43,25 @@ def solve(
     return None
 
 
-def solve_exactly(samples: Samples, level: np.ndarray) -> np.ndarray | None:
-    """For equations that are not smooth: the θ at which the labelled rows' Σ w ψ is ``level``."""
-    labelled = samples.labelled
+def solve_shifted(samples: Samples, inverse: np.ndarray, shift: np.ndarray) -> np.ndarray | None:
+    """The θ at which the labelled rows' own error, −S⁻¹ψ̄(θ), is ``shift``."""
+    labelled, problem = samples.labelled, samples.labelled.setup.problem
+    if labelled.setup.equations.solver is None:
+        correction = Correction(inverse, None, -shift, labelled.whiten @ labelled.whiten.T)
+        return _root(samples, None, (problem,), correction, labelled.theta, None)
     program = Program.of(programs.solve_exactly, hot=True, equations=labelled.setup.equations)
-    theta, status = samples.runtime.run(program, labelled.setup.problem, labelled.theta, level)
+    level = -np.linalg.solve(inverse, shift)
+    theta, status = samples.runtime.run(program, problem, labelled.theta, level)
     return theta if status == Status.CONVERGED else None
+
+
+def _root(samples: Samples, features: Features | None, *args: Any) -> np.ndarray | None:
+    equations = samples.labelled.setup.equations
+    for careful in (False, True):
+        program = Program.of(
+            programs.solve, equations=equations, features=features, careful=careful
+        )
+        theta, status = samples.runtime.run(program, *args)
+        if status == Status.CONVERGED:
+            return theta
+    return None

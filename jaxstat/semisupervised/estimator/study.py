@@ -13,6 +13,7 @@ from jaxstat.frontend.runtime import Runtime
 from jaxstat.semisupervised.estimator import shift
 from jaxstat.semisupervised.estimator.arguments import Arguments
 from jaxstat.semisupervised.estimator.labelled import Labelled
+from jaxstat.semisupervised.estimator.laws import KnownMeans
 from jaxstat.semisupervised.estimator.reading import Reader
 from jaxstat.semisupervised.estimator.supervised import fit_supervised
 from jaxstat.semisupervised.estimator.targets import Target, target_of
@@ -36,6 +37,11 @@ class Study:
 
     def __post_init__(self) -> None:
         self.notes: list[str] = []
+        curved = self.options.basis is not None or self.options.learner is not None
+        if curved and isinstance(self.arguments.law, KnownMeans):
+            raise ValueError(
+                "A basis or a learner needs the covariates' whole law, not only means."
+            )
         self.comparing = self.options.method in PPI
         self._read_labelled()
         self.labelled = Labelled(self.runtime, self.core)

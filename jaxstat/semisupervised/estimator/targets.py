@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.frontend.encoding import level_codes
+from jaxstat.frontend.labels import readable
 from jaxstat.frontend.tables import as_numbers, column_names, has_names
 from jaxstat.mestimation.equations import Equations
 from jaxstat.mestimation.estimator.ate import ATE
@@ -53,6 +54,20 @@ class Target:
         """Those of the scores, given the labelled rows' predictions and a pooled sample's."""
         return None
 
+    def errs_rarely(self, predictions: np.ndarray | None) -> bool:
+        """Whether predictions may be exactly right in most rows, as they can be for a discrete y."""
+        y = self.outcomes()
+        if predictions is None or y is None:
+            return False
+        y = np.asarray(y[: len(predictions)])
+        n_values = len(np.unique(y.reshape(len(y), -1)[:, 0]))
+        exact = (predictions == y[:, None]).mean(0).max()
+        return n_values <= min(20, len(y) / 5) or exact > 0.5
+
+    def outcomes(self) -> Any:
+        """y in the predictions' form, if they are of y."""
+        return None
+
     def _as_one_model(self, table: Any, argument: str, shape: tuple) -> np.ndarray:
         """Where y is one number, each column is a model. Otherwise the table is one model's."""
         if has_names(table) and set(column_names(table)) == set(self.setup.names):
@@ -82,12 +97,18 @@ class OwnEquations(Target):
     def args(self, labelled: np.ndarray, pooled: np.ndarray) -> Any:
         return self.setup.problem.args
 
+    def outcomes(self) -> Any:
+        return self.setup.problem.data
+
 
 class Custom(OwnEquations):
     def __init__(self, fit: Sandwich) -> None:
         super().__init__(fit)
         like = (jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in self.setup.problem.data)
         self.layout = predicted.CustomRow(tuple(like))
+
+    def outcomes(self) -> Any:
+        return self.setup.problem.data[-1]
 
     def read(self, table: Any, argument: str) -> np.ndarray:
         y = self.layout.like[-1]
@@ -127,9 +148,14 @@ class Linear(OwnEquations):
             return as_numbers(values, argument)
         return None if self.setup.problem.data[2] is None else np.zeros(len(x))
 
+    def outcomes(self) -> Any:
+        return self.setup.problem.data[1]
+
     def _class_probabilities(self, table: Any, argument: str) -> np.ndarray:
         """(rows, models, classes but the first), from labels or from probabilities."""
-        n_classes = len(self.classes)
+        n_classes, labels = len(self.classes), readable(self.classes)
+        if has_names(table) and sorted(column_names(table)) == sorted(labels):
+            table = table.set_axis(column_names(table), axis=1)[labels]
         if not hasattr(self, "form"):  # the labelled rows come first, and decide for all
             self.form = _form_of_classes(table, self.classes)
         if self.form == "labels":

@@ -39,6 +39,11 @@ class Buckets:
     def add(self, part: Part) -> None:
         if self.known is not None and len(self.known) < self.most_known:
             labels = pd.Index(pd.unique(np.asarray(part.groups)))
+            if isinstance(labels[0], str) != isinstance(self.known[0], str):
+                raise TypeError(
+                    f"groups has labels such as {self.known[0]!r}, but groups_unlabeled such as "
+                    f"{labels[0]!r}, so a cluster in both would count as two. Use one type."
+                )
             self.known = self.known.append(labels[~labels.isin(self.known)])[: self.most_known]
         self.weights += np.bincount(self.codes(part), part.weights, len(self.weights))
 
