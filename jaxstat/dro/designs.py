@@ -45,13 +45,29 @@ class Binary:
 
 
 @dataclass(frozen=True)
+class WithDummy:
+    """A binary column, followed by normal ones."""
+
+    rate: float
+    rest: Normal
+
+    def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        return np.column_stack([rng.random(n) < self.rate, self.rest.sample(rng, n)])
+
+    def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        points, weights = self.rest.quadrature()
+        both = [np.pad(points, [(0, 0), (1, 0)], constant_values=value) for value in (0, 1)]
+        return np.vstack(both), np.r_[(1 - self.rate) * weights, self.rate * weights]
+
+
+@dataclass(frozen=True)
 class Design:
     """Sources and a target. Fit it with ``CGDRO(fit_intercept=design.fit_intercept)``."""
 
     log_odds: Callable[[np.ndarray], np.ndarray]  # (n, d) rows to (n, L, K)
-    sources: Sequence[Normal | Binary]
+    sources: Sequence[Normal | Binary | WithDummy]
     sizes: Sequence[int]
-    target: Normal | Binary
+    target: Normal | Binary | WithDummy
     n_target: int
     fit_intercept: bool
 
@@ -115,9 +131,9 @@ def regular() -> Design:
 
 
 def boundary(d: int = 5) -> Design:
-    """One source has almost no weight."""
+    """One source has almost no weight. Past 20 columns there are more rows, and less shift."""
     rest = [0.2 if d <= 5 else 0.1] * (d - 1)
-    return logit([[3, *rest], [0, *rest]])
+    return logit([[3, *rest], [0, *rest]], *((1000, 3000, 0.1) if d > 20 else ()))
 
 
 def near_tied() -> Design:
@@ -141,6 +157,12 @@ def nonlinear(n: int = 2000) -> Design:
     return Design(
         log_odds, [Normal(np.zeros(3))] * 2, [n, n], Normal([0.5, 0.5, -0.5]), 4 * n, True
     )
+
+
+def rare_dummy(n: int = 20_000) -> Design:
+    """Two sources that nearly tie in risk, yet differ widely on a dummy with a rate of 1%."""
+    coef, law = np.array([[3, 1, 0.5, 0], [0, 1.083, 0.5, 0]]), WithDummy(0.01, Normal(np.zeros(3)))
+    return Design(lambda X: (X @ coef.T)[..., None], [law] * 2, [n, n], law, n, True)
 
 
 def hospitals() -> Design:

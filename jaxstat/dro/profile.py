@@ -86,7 +86,7 @@ class Linearised(NamedTuple):
         )
 
     def test(self, points: Array, region: Region | None) -> tuple[Array, Array, Array]:
-        """For (L, m) points: the conditions' statistic; the contrast's mean and variance given them."""
+        """At (L, m) points: the conditions' χ², and the contrast's mean and variance given them."""
         gamma, L = project(points, region), len(points)
         misses = _differences(L, gamma) @ (self.risks @ gamma - self.scale * (points - gamma))
         products = (gamma[:, None] * gamma).reshape(L * L, -1)

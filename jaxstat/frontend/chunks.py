@@ -63,7 +63,7 @@ def _common_length(arguments: Mapping[str, Any], kind: str = "") -> int:
     for name, values in arguments.items():
         if not isinstance(values, Sized):
             raise TypeError(
-                f"{kind}{name} is a {type(values).__name__}, which has no rows to read. Collect it, "
+                f"{kind}{name} is a {type(values).__name__}, which has no rows. Collect it, "
                 "or pass a function that yields it in chunks."
             )
     lengths = {name: len(values) for name, values in arguments.items()}

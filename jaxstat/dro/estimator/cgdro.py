@@ -9,14 +9,17 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxstat.dro.estimator import own_nuisances, programs, resampling
+from jaxstat.dro.estimator import own_nuisances, profiling, programs, resampling
 from jaxstat.dro.estimator.data import Data, read
 from jaxstat.dro.estimator.diagnostics import Diagnostics, diagnose
 from jaxstat.dro.estimator.inference import METHODS, Inference
 from jaxstat.dro.estimator.model import Model
+from jaxstat.dro.estimator.prior import Prior, describe_region, region_of, wants_labels
+from jaxstat.dro.estimator.target_labels import centre_from_labels
 from jaxstat.dro.estimator.verdict import check_solution
 from jaxstat.dro.influence import Influence
 from jaxstat.dro.minimax import SOLVERS
+from jaxstat.engine.simplex import Region
 from jaxstat.frontend import options
 from jaxstat.frontend.estimator import Estimator, Plan
 from jaxstat.frontend.labels import readable
@@ -41,6 +44,7 @@ class CGDRO(ClassifierMixin, Estimator):
         formula: such as ``"long ~ age + C(ward)"``, for frames.
         covariate_shift: False asserts that the sources and the target share one law of x.
         penalty: adds penalty·‖slopes‖²/2, on standardised columns. It changes the estimand.
+        prior: a ``Prior`` that limits the sources' weights. It changes the estimand too.
         n_folds: folds of each source in cross-fitting.
         n_repeats: random splits to average. None adds splits until the seed stops mattering.
         solver: "newton" or "mirror_prox".
@@ -72,6 +76,7 @@ class CGDRO(ClassifierMixin, Estimator):
         formula: str | None = None,
         covariate_shift: bool = True,
         penalty: float = 0.0,
+        prior: Prior | None = None,
         n_folds: int = 5,
         n_repeats: int | None = None,
         solver: str = "newton",
@@ -89,6 +94,7 @@ class CGDRO(ClassifierMixin, Estimator):
         self.formula = formula
         self.covariate_shift = covariate_shift
         self.penalty = penalty
+        self.prior = prior
         self.n_folds = n_folds
         self.n_repeats = n_repeats
         self.solver = solver
@@ -112,6 +118,7 @@ class CGDRO(ClassifierMixin, Estimator):
         probabilities: Any = None,
         target_probabilities: Any = None,
         density_ratios: Any = None,
+        y_target: Any = None,
     ) -> Self:
         """Fit to labelled rows from several sources.
 
@@ -124,6 +131,7 @@ class CGDRO(ClassifierMixin, Estimator):
             probabilities: your own out-of-fold class probabilities, (rows, classes).
             target_probabilities: with those, each source's (target rows, classes), in a dict.
             density_ratios: your own out-of-fold target density over source density, per row.
+            y_target: the target rows' classes, missing where unknown, for a prior's centre.
         """
         return self._fit(
             X,
@@ -135,6 +143,7 @@ class CGDRO(ClassifierMixin, Estimator):
             probabilities=probabilities,
             target_probabilities=target_probabilities,
             density_ratios=density_ratios,
+            y_target=y_target,
         )
 
     @one_blas_thread()
@@ -142,24 +151,29 @@ class CGDRO(ClassifierMixin, Estimator):
         self,
         n_draws: int = 500,
         *,
-        method: str = "perturbation",
+        method: str = "auto",
         inflation: float = 1.0,
+        debias: bool = True,
         alpha0: float = 0.01,
         random_state: Any = 0,
     ) -> Inference:
-        """Draw once, for any number of intervals and tests.
+        """Prepare any number of intervals and tests.
 
         Args:
             n_draws: fewer than 500 can cost coverage.
-            method: "perturbation" holds when one source dominates or two are nearly tied. "wald"
-                and "bootstrap" do not, and are offered as comparators.
+            method: "profile" and "perturbation" hold when one source dominates or two are nearly
+                tied, and "auto" picks the one that suits the problem's shape. "wald" and
+                "bootstrap" do not hold there, and are offered as comparators. The profile makes no
+                draws, so the other arguments do not affect its intervals.
             inflation: the multiple of I/n added to the covariance of the drawn moments.
+            debias: False is the published perturbation, which under-covers with many columns.
             alpha0: the level spent on filtering extreme draws, and the least possible p-value.
             random_state: an int, a JAX key, or None; it decides the draws.
         """
         check_is_fitted(self)
         options.check_count("n_draws", n_draws)
-        options.check_choice("method", method, METHODS)
+        options.check_choice("method", method, ["auto", *METHODS])
+        options.check_choice("debias", debias, (True, False))
         options.check_non_negative("inflation", inflation)
         options.check_level("alpha0", alpha0)
         problem, sources = self._problem, self._diagnostics.sources
@@ -169,28 +183,33 @@ class CGDRO(ClassifierMixin, Estimator):
             "Lower n_draws.",
         )
         runtime, key = self._runtime(problem.sites.X), as_key(random_state)
-        if method == "bootstrap":
-            drawn = resampling.bootstrap(runtime, problem, key, n_draws)
-        elif method == "wald":
-            drawn = resampling.perturb(runtime, problem, key, 0, inflation, False, 0)
-        else:
-            drawn = resampling.perturb(runtime, problem, key, n_draws, inflation, True, alpha0)
-
-        notes = resampling.failure_notes(method, drawn, sources)
-        for note in notes:
-            warn(note, ConvergenceWarning)
-        return Inference(
-            method,
-            pd.DataFrame(drawn.theta @ self._model.to_units.T, columns=self.param_names_),
-            pd.DataFrame(drawn.gamma, columns=sources.index),
-            drawn.kept,
-            int(drawn.failed.sum()),
-            notes + self._notes,
-            drawn.rule,
+        described = (
             self._model,
             self._diagnostics,
             self._facts | {"Device": ", ".join(runtime.device_names)},
         )
+        perturb = partial(
+            resampling.perturb, runtime, problem, key, n_draws, inflation, debias, alpha0
+        )
+        if method == "auto":
+            shape = len(self.params_), sources["rows"].to_numpy()
+            method = "profile" if profiling.prefers_profile(*shape) else "perturbation"
+        if method == "profile":
+            profiler = profiling.Profiler.of(runtime, problem)
+            return profiling.ProfileInference(
+                method, list(self._notes), perturb, *described, profiler
+            )
+
+        if method == "bootstrap":
+            drawn = resampling.bootstrap(runtime, problem, key, n_draws)
+        elif method == "wald":
+            drawn = resampling.perturb(runtime, problem, key, 0, inflation, debias, 0)
+        else:
+            drawn = perturb()
+        notes = resampling.failure_notes(method, drawn, sources)
+        for note in notes:
+            warn(note, ConvergenceWarning)
+        return Inference(method, notes + self._notes, drawn, *described)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Short for ``infer().conf_int(alpha)``, drawn from the estimator's ``random_state``."""
@@ -251,8 +270,10 @@ class CGDRO(ClassifierMixin, Estimator):
         probabilities: Any = None,
         target_probabilities: Any = None,
         density_ratios: Any = None,
+        y_target: Any = None,
     ) -> Plan:
         self._check_options(probabilities, density_ratios)
+        centred = wants_labels(self.prior, y_target)
         runtime, key = self._runtime(X, X_target), as_key(self.random_state)
         with runtime.active():
             data = read(
@@ -264,7 +285,6 @@ class CGDRO(ClassifierMixin, Estimator):
             )
         is_slope = np.arange(len(data.columns)) != data.scaling.constant
         penalty = np.tile(float(self.penalty) * is_slope, len(data.classes) - 1)
-        finish = partial(self._finish, runtime, data, penalty)
         solver = ("solver", self.solver), ("tolerance", self.tol), ("max_steps", self.max_iter)
         splits = {
             "n_folds": self.n_folds,
@@ -279,7 +299,9 @@ class CGDRO(ClassifierMixin, Estimator):
             target_probabilities,
             density_ratios,
         )
-        if all(part is None for part in own):
+        if not centred and all(part is None for part in own):
+            region = region_of(self.prior, data.sources)
+            finish = partial(self._finish, runtime, data, penalty, region)
             sizes = {"n_sources": len(data.sources), "n_classes": len(data.classes)}
             program = Program.of(
                 programs.cross_fit_and_solve,
@@ -287,14 +309,13 @@ class CGDRO(ClassifierMixin, Estimator):
                 models=tuple((sizes | splits).items()),
                 solver=solver,
             )
-            return Plan(runtime, program, (key, data.sites, penalty, None), finish)
+            return Plan(runtime, program, (key, data.sites, penalty, region), finish)
         crossed = own_nuisances.cross_fit(runtime, key, data, *own, **splits)
-        return Plan(
-            runtime,
-            Program.of(programs.solve, solver=solver),
-            (crossed, data.sites, penalty, None),
-            finish,
-        )
+        centre = centre_from_labels(runtime, data, crossed, X_target, y_target) if centred else None
+        region = region_of(self.prior, data.sources, centre)
+        finish = partial(self._finish, runtime, data, penalty, region)
+        program = Program.of(programs.solve, solver=solver)
+        return Plan(runtime, program, (crossed, data.sites, penalty, region), finish)
 
     def _check_options(self, probabilities: Any, density_ratios: Any) -> None:
         options.check_choice("fit_intercept", self.fit_intercept, (True, False))
@@ -319,7 +340,12 @@ class CGDRO(ClassifierMixin, Estimator):
             )
 
     def _finish(
-        self, runtime: Runtime, data: Data, penalty: np.ndarray, fitted: programs.Fitted
+        self,
+        runtime: Runtime,
+        data: Data,
+        penalty: np.ndarray,
+        region: Region | None,
+        fitted: programs.Fitted,
     ) -> None:
         saddle, crossed = fitted.saddle, fitted.crossed
         diagnostics = diagnose(data, fitted, adaptive=self.n_repeats is None)
@@ -327,7 +353,7 @@ class CGDRO(ClassifierMixin, Estimator):
 
         self._model = Model(saddle.theta, data.encoding, data.scaling, data.columns, data.classes)
         self._problem = programs.Problem(
-            data.sites, crossed.nuisances, saddle, penalty, None, data.unseen
+            data.sites, crossed.nuisances, saddle, penalty, region, data.unseen
         )
         self._diagnostics, self._notes = diagnostics, unfinished + diagnostics.notes
         self._row_labels = data.labelled.index, (data.target or data.labelled).index
@@ -337,7 +363,7 @@ class CGDRO(ClassifierMixin, Estimator):
         self.coef_, self.intercept_ = by_class[:, first:], by_class[:, :first].sum(1)
         self.classes_, self.sources_ = data.classes, data.sources
         self.weights_ = diagnostics.sources["weight"]
-        self.risk_, self.gap_ = float(np.max(saddle.risks)), float(saddle.gap)
+        self.risk_, self.gap_ = float(saddle.risks @ saddle.gamma), float(saddle.gap)
         self.converged_, self.n_repeats_ = not unfinished, int(crossed.n_repeats)
         self.n_iter_ = int(saddle.n_steps)
         self.devices_ = runtime.device_names
@@ -363,6 +389,8 @@ class CGDRO(ClassifierMixin, Estimator):
         }
         if data.n_missing:
             facts["Dropped"] = f"{data.n_missing:,} rows with missing values"
+        if (region := self._problem.region) is not None:
+            facts["Prior"] = describe_region(region)
         if self.penalty:
             facts["Penalty"] = f"{self.penalty:g}; intervals are for the penalised coefficients"
         return facts

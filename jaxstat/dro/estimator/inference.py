@@ -1,5 +1,6 @@
 """The result of ``CGDRO.infer``: intervals, tests, and their reports."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,8 @@ from scipy.special import expit, logsumexp, softmax
 
 from jaxstat.dro.estimator.diagnostics import Diagnostics, by_readable_name
 from jaxstat.dro.estimator.model import Model
-from jaxstat.dro.estimator.rules import Quantities, Rule
+from jaxstat.dro.estimator.resampling import Resampled
+from jaxstat.dro.estimator.rules import Quantities
 from jaxstat.frontend import plots
 from jaxstat.frontend.contrasts import as_contrasts
 from jaxstat.frontend.labels import readable
@@ -20,6 +22,7 @@ from jaxstat.frontend.threads import one_blas_thread
 from jaxstat.frontend.wald import as_interval
 
 METHODS = {
+    "profile": "profile (one joint test of the saddle conditions)",
     "perturbation": "perturbation (the union over drawn weights)",
     "wald": "Wald (a comparator: it takes the weights as known, and can under-cover)",
     "bootstrap": "percentile bootstrap (a comparator: it can under-cover at ties and the boundary)",
@@ -27,7 +30,7 @@ METHODS = {
 _FLOATS_AT_ONCE = 4_000_000
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Inference(Report):
     """Pointwise confidence sets for a CG-DRO fit.
 
@@ -36,7 +39,7 @@ class Inference(Report):
     lower bound) or "less" (an upper bound).
 
     Attributes:
-        method: "perturbation", "wald" or "bootstrap".
+        method: "profile", "perturbation", "wald" or "bootstrap".
         draws: the coefficients of each draw, NaN where it failed.
         weight_draws: the sources' weights in each draw.
         kept: which draws passed the filter.
@@ -45,26 +48,38 @@ class Inference(Report):
     """
 
     method: str
-    draws: pd.DataFrame
-    weight_draws: pd.DataFrame
-    kept: np.ndarray
-    n_failed: int
     notes: list[str]
-    _rule: Rule
+    _source: Any  # the draws
     _model: Model
     _diagnostics: Diagnostics
     _facts: dict[str, str]
 
     @property
+    def draws(self) -> pd.DataFrame:
+        return pd.DataFrame(self._drawn.theta @ self._model.to_units.T, columns=self._model.names)
+
+    @property
+    def weight_draws(self) -> pd.DataFrame:
+        return pd.DataFrame(self._drawn.gamma, columns=self._diagnostics.sources.index)
+
+    @property
+    def kept(self) -> np.ndarray:
+        return self._drawn.kept
+
+    @property
+    def n_failed(self) -> int:
+        return int(self._drawn.failed.sum())
+
+    @property
     def n_draws(self) -> int:
-        return len(self.draws)
+        return len(self.kept)
 
     def conf_int(
         self, alpha: float = 0.05, *, contrast: Any = None, alternative: str = "two-sided"
     ) -> pd.DataFrame:
         """``lower`` and ``upper`` ends for each coefficient or contrast."""
         contrasts = as_contrasts(contrast, self._model.names)
-        return self._ends(self._linear(contrasts), alpha, alternative).set_axis(contrasts.index)
+        return self._interval(self._linear(contrasts), alpha, alternative).set_axis(contrasts.index)
 
     def test(
         self,
@@ -80,7 +95,7 @@ class Inference(Report):
         quantities = self._linear(contrasts)
         columns = {
             "estimate": contrasts.to_numpy() @ self._model.params.to_numpy(),
-            **self._ends(quantities, alpha, alternative),
+            **self._interval(quantities, alpha, alternative),
             "p_value": self._rule.p_values(quantities, null, alternative),
         }
         return pd.DataFrame(columns).set_axis(contrasts.index)
@@ -98,9 +113,9 @@ class Inference(Report):
 
     def odds_ratios(self, alpha: float = 0.05, *, alternative: str = "two-sided") -> pd.DataFrame:
         """``odds_ratio``, ``lower`` and ``upper`` for one unit of each column."""
-        table = self.test(alpha=alpha, alternative=alternative).loc[self._model.slopes]
+        table = self._estimates(alpha, alternative).loc[self._model.slopes]
         with np.errstate(over="ignore"):
-            return np.exp(table.drop(columns="p_value")).rename(columns={"estimate": "odds_ratio"})
+            return np.exp(table).rename(columns={"estimate": "odds_ratio"})
 
     def predict_interval(
         self, X: Any, alpha: float = 0.05, *, alternative: str = "two-sided"
@@ -111,8 +126,8 @@ class Inference(Report):
         """
         X = as_table(X, "X")
         design, classes = self._model.design(X), self._model.classes
-        K, (M, p) = len(classes) - 1, self._rule.theta.shape
-        rows = max(1, _FLOATS_AT_ONCE // (K * max(M * K, p * self.weight_draws.shape[1] ** 2)))
+        K, (M, p), L = len(classes) - 1, self._rule.theta.shape, len(self._diagnostics.sources)
+        rows = max(1, _FLOATS_AT_ONCE // (K * max(M * K, p * L**2)))
         reported = range(K + 1) if K > 1 else [1]
         parts = [
             self._probability_ends(design[start : start + rows], reported, alpha, alternative)
@@ -125,7 +140,7 @@ class Inference(Report):
         """The coefficient table with the sources' weights, to print or to show in a notebook."""
         table = self.test(alpha=alpha)
         facts = self._facts | {"Intervals": f"{100 * (1 - alpha):g}%, {METHODS[self.method]}"}
-        if self.n_draws:
+        if self.method in ("perturbation", "bootstrap"):
             facts["Draws"] = f"{self.n_draws}: {self.kept.sum()} kept, {self.n_failed} failed"
         sources = self._diagnostics.sources[["rows", "weight", "risk", "effective_rows"]]
         more = {"Sources": by_readable_name(sources)}
@@ -134,7 +149,7 @@ class Inference(Report):
     def plot(self, alpha: float = 0.05, *, ax: Any = None) -> Any:
         """Plot each coefficient's interval, and return the Matplotlib axes."""
         label = f"coefficient, with {100 * (1 - alpha):g}% {self.method} interval"
-        return plots.plot_intervals(self.test(alpha=alpha), label, ax)
+        return plots.plot_intervals(self._estimates(alpha), label, ax)
 
     def plot_weights(self, *, ax: Any = None) -> Any:
         """Plot each source's weight in the kept draws, and return the Matplotlib axes."""
@@ -142,13 +157,25 @@ class Inference(Report):
         weights = self._diagnostics.sources["weight"].to_numpy()
         return plots.plot_draws(draws, weights, "worst-case weight of the source", ax)
 
+    @property
+    def _drawn(self) -> Resampled:
+        return self._source
+
+    @property
+    def _rule(self) -> Any:
+        return self._drawn.rule
+
+    def _estimates(self, alpha: float, alternative: str = "two-sided") -> pd.DataFrame:
+        ends = self.conf_int(alpha, alternative=alternative)
+        return pd.concat([self._model.params.rename("estimate"), ends], axis=1)
+
     @one_blas_thread()
-    def _linear(self, contrasts: pd.DataFrame) -> Quantities:
+    def _linear(self, contrasts: pd.DataFrame) -> Any:
         standardised = contrasts.to_numpy() @ self._model.to_units
         variances = self._rule.covariances(standardised[:, None])[..., 0, 0]
         return Quantities(self._rule.theta @ standardised.T, np.sqrt(np.maximum(variances, 0)))
 
-    def _ends(self, quantities: Quantities, alpha: float, alternative: str) -> pd.DataFrame:
+    def _interval(self, quantities: Any, alpha: float, alternative: str) -> pd.DataFrame:
         lower, upper = self._rule.pieces(quantities, alpha, count_tails(alpha, alternative))
         return as_interval(lower.min(0), upper.max(0), None, alternative)
 
@@ -163,17 +190,26 @@ class Inference(Report):
         fitted = softmax(model.scores(design, model.theta), axis=-1)
         scores = model.scores(design, np.nan_to_num(self._rule.theta))
         contrasts = np.einsum("ck,nd->nckd", np.eye(K), design).reshape(len(design), K, -1)
-        covariances = self._rule.covariances(contrasts)
+        linearised = self._delta_method(contrasts)
         tables = {}
         for place in reported:
             own = np.arange(K + 1) == place
             rest = np.where(own, -np.inf, scores)
             log_rest = logsumexp(rest, axis=-1, keepdims=True)
             slope = (own - np.exp(rest - log_rest))[..., 1:]
-            variance = np.einsum("mna,mnab,mnb->mn", slope, covariances, slope)
-            log_odds = Quantities(
-                scores[..., place] - log_rest[..., 0], np.sqrt(np.maximum(variance, 0))
-            )
-            ends = {end: expit(x) for end, x in self._ends(log_odds, alpha, alternative).items()}
+            log_odds = linearised(scores[..., place] - log_rest[..., 0], slope)
+            ends = {
+                end: expit(x) for end, x in self._interval(log_odds, alpha, alternative).items()
+            }
             tables[model.classes[place]] = pd.DataFrame({"probability": fitted[:, place], **ends})
         return pd.concat(tables, axis=1)
+
+    def _delta_method(self, contrasts: np.ndarray) -> Callable:
+        """Makes quantities of (M, n) values and their (M, n, K) slopes in (n, K, p) contrasts."""
+        covariances = self._rule.covariances(contrasts)
+
+        def quantities(values: np.ndarray, slopes: np.ndarray) -> Quantities:
+            variance = np.einsum("mna,mnab,mnb->mn", slopes, covariances, slopes)
+            return Quantities(values, np.sqrt(np.maximum(variance, 0)))
+
+        return quantities

@@ -92,6 +92,18 @@ def region_of(prior: Prior | None, sources: np.ndarray, centre: Any = None) -> R
     )
 
 
+def describe_region(region: Region) -> str:
+    def listed(values: np.ndarray) -> str:
+        return f"({', '.join(f'{x:.3g}' for x in values)})"
+
+    parts = []
+    if region.lower.any() or (region.upper < 1).any():
+        parts.append(f"from {listed(region.lower)} to {listed(region.upper)}")
+    if region.radius is not None:
+        parts.append(f"within {region.radius:g} of {listed(region.centre)}")
+    return f"weights {' and '.join(parts) or 'of any size'}"
+
+
 def _by_source(values: Any, name: str, sources: np.ndarray, default: float) -> np.ndarray:
     if isinstance(values, Mapping | pd.Series):
         given, names = dict(values), readable(sources)

@@ -1,13 +1,19 @@
-"""Profile intervals and p-values for any contrasts, in batches."""
+"""The result of ``CGDRO.infer(method="profile")``, which searches for each end on request."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import chdtrc, chdtri
 
-from jaxstat.dro.estimator.resampling import solve_all
+from jaxstat.dro.estimator import programs
+from jaxstat.dro.estimator.inference import Inference
+from jaxstat.dro.estimator.resampling import Resampled, solve_all, unbounded_note
 from jaxstat.dro.expansion import Expansion
 from jaxstat.dro.profile import Answer, Question, search, search_again
 from jaxstat.dro.risk import Partition
@@ -15,29 +21,50 @@ from jaxstat.engine import Status
 from jaxstat.frontend.draws import run_each
 from jaxstat.frontend.runtime import Program, Runtime, to_numpy
 from jaxstat.frontend.wald import by_alternative
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 MAX_SOURCES = 30  # the search's work grows as their fifth power
 
 
+class Affine(NamedTuple):
+    """m quantities, as functions of the standardised coefficients."""
+
+    contrasts: np.ndarray  # (m, p)
+    offsets: np.ndarray | float = 0
+
+
 @dataclass
 class Profiler:
-    """Contrasts are (m, p), of the standardised coefficients."""
+    """It answers as a ``Rule`` does, with the fit for its only draw."""
 
     runtime: Runtime
     expansion: Expansion
     partition: Partition
     unbounded_at: list[np.ndarray] = field(default_factory=list)  # weights with no finite fit
 
+    @classmethod
+    def of(cls, runtime: Runtime, problem: programs.Problem) -> "Profiler":
+        if (n_sources := len(problem.saddle.gamma)) > MAX_SOURCES:
+            raise ValueError(
+                f"The profile takes at most {MAX_SOURCES} sources, not {n_sources}. Use "
+                'method="perturbation".'
+            )
+        expansion, partition = runtime.start(Program.of(programs.expand), problem)
+        return cls(runtime, to_numpy(expansion), partition)
+
     def __getstate__(self) -> dict:
         return to_numpy(vars(self))
+
+    @property
+    def theta(self) -> np.ndarray:
+        return self.expansion.theta[None]
 
     @property
     def n_sources(self) -> int:
         return len(self.expansion.gamma)
 
-    def ends(
-        self, contrasts: np.ndarray, alpha: float, tails: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def pieces(self, quantities: Affine, alpha: float, tails: int) -> tuple[np.ndarray, np.ndarray]:
+        contrasts, offsets = quantities
         if tails == 2:
             critical = chdtri(self.n_sources, alpha)
         elif alpha < self._one_tail(1e-9):
@@ -48,12 +75,13 @@ class Profiler:
         value, failed = self._answer(both, np.full(len(both), critical), np.zeros(len(both)))
         self.unbounded_at += list(failed.gamma)
         # The correction of the bias can leave the estimate outside.
-        lower, upper = np.split(np.maximum(value, both @ np.asarray(self.expansion.theta)), 2)
-        return -lower, upper
+        lower, upper = np.split(np.maximum(value, both @ self.expansion.theta), 2)
+        return (offsets - lower)[None], (offsets + upper)[None]
 
-    def p_values(self, contrasts: np.ndarray, null: np.ndarray, alternative: str) -> np.ndarray:
+    def p_values(self, quantities: Affine, null: np.ndarray, alternative: str) -> np.ndarray:
         """The least alpha whose interval leaves out the null. Only the end on its side matters."""
-        distance = null - contrasts @ np.asarray(self.expansion.theta)
+        contrasts, null = quantities.contrasts, null - quantities.offsets
+        distance = null - contrasts @ self.expansion.theta
         side = np.where(distance > 0, 1, -1)
         value, _ = self._answer(contrasts * side[:, None], np.full(len(side), np.inf), side * null)
         statistic = np.where(distance == 0, 0, np.maximum(-value, 0))
@@ -84,3 +112,46 @@ class Profiler:
         anything = np.where(np.isinf(questions.critical), -first.misfit, np.inf)
         value = np.where(failed, anything, np.fmax(first.value, second.value))
         return value, jax.tree.map(lambda x: x[failed], first)
+
+
+@dataclass(repr=False)
+class ProfileInference(Inference):
+    """It needs no draws. Those of the perturbation method are made if you ask to see them."""
+
+    _profiler: Profiler
+
+    @cached_property
+    def _drawn(self) -> Resampled:
+        return self._source()
+
+    @property
+    def _rule(self) -> Profiler:
+        return self._profiler
+
+    def _linear(self, contrasts: pd.DataFrame) -> Affine:
+        return Affine(contrasts.to_numpy() @ self._model.to_units)
+
+    def _interval(self, quantities: Any, alpha: float, alternative: str) -> pd.DataFrame:
+        self._profiler.unbounded_at.clear()
+        ends = super()._interval(quantities, alpha, alternative)
+        if gammas := self._profiler.unbounded_at:
+            cause = "some weights that the data allow have no finite solution"
+            note = unbounded_note(cause, np.array(gammas), self._diagnostics.sources)
+            self.notes = list(dict.fromkeys([note, *self.notes]))
+            warn(note, ConvergenceWarning)
+        return ends
+
+    def _delta_method(self, contrasts: np.ndarray) -> Callable:
+        def quantities(values: np.ndarray, slopes: np.ndarray) -> Affine:
+            linear = np.einsum("nk,nkp->np", slopes[0], contrasts)
+            return Affine(linear, values[0] - linear @ self._model.theta)
+
+        return quantities
+
+
+def prefers_profile(n_coefficients: int, source_rows: np.ndarray) -> bool:
+    """The default's choice, from the problem's shape alone.
+
+    The profile pays a degree of freedom for each source, so with many it is the longer interval.
+    """
+    return len(source_rows) <= min(n_coefficients, 6)

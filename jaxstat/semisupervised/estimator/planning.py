@@ -13,7 +13,7 @@ from jaxstat.frontend.wald import Normal
 
 
 def variances(normal: Normal, alpha: float) -> pd.Series:
-    """Those at which normal intervals would be as wide as the reported ones, if these are finite."""
+    """Those at which normal intervals would be as wide as the reported ones, where finite."""
     ends = normal.conf_int(alpha, "two-sided")
     stderr = (ends["upper"] - ends["lower"]) / (-2 * ndtri(alpha / 2))
     return stderr.where(np.isfinite(stderr), normal.stderr) ** 2

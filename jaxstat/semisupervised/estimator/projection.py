@@ -80,7 +80,7 @@ class Projector:
         return self._round(self.labelled.expand(found.theta))
 
     def _outgrows_fit(self, found: Estimate) -> bool:
-        """Whether the error of the supervised θ, of order p/n in the influence values, now matters."""
+        """Whether the influence values' error at the supervised θ, of order p/n, now matters."""
         whiten, p = self.labelled.whiten, len(found.theta)
         left = np.linalg.eigvalsh(whiten.T @ found.cov @ whiten)[-np.count_nonzero(whiten.any(0))]
         return self._uses_scores(found.choices) and left < 30 * p / self.labelled.effective_size

@@ -74,6 +74,14 @@ class Samples:
         by_row, mean, pooled = jax.tree.map(np.asarray, found)
         if not np.isfinite(pooled.covariance).all():
             raise ValueError(_NOT_FINITE)
+        if self.constants.mix is not None:
+            # Predictions that the model fits exactly leave scores of rounding error alone.
+            values = self.labelled.per_share(self.labelled.influence.plain) @ self.labelled.axes.T
+            floor = np.tile(
+                1e-18 * self.labelled.shares @ values**2, self.rows.predictions.shape[1]
+            )
+            real = np.diag(pooled.covariance) > np.pad(floor, (0, len(mean) - len(floor)))
+            pooled = pooled._replace(covariance=pooled.covariance * np.outer(real, real))
         return Table(by_row, self.labelled.unit_means(by_row), mean, pooled)
 
     def mean(self, theta: np.ndarray, wanted: np.ndarray | None = None) -> np.ndarray:

@@ -55,7 +55,7 @@ class Target:
         return None
 
     def errs_rarely(self, predictions: np.ndarray | None) -> bool:
-        """Whether predictions may be exactly right in most rows, as they can be for a discrete y."""
+        """Whether predictions may be exactly right in most rows, as for a discrete y."""
         y = self.outcomes()
         if predictions is None or y is None:
             return False
