@@ -4,7 +4,13 @@ from . import garma as garma
 from . import kernel as kernel
 from . import mestimation as mestimation
 from . import semisupervised as semisupervised
+from .dro.estimator.baselines.comparison import compare_on_sites as compare_on_sites
+from .dro.estimator.baselines.group import GroupDRO as GroupDRO
+from .dro.estimator.baselines.pooled import PooledERM as PooledERM
 from .dro.estimator.cgdro import CGDRO as CGDRO
+from .dro.estimator.prior import Prior as Prior
+from .dro.estimator.regression.drol import DRoL as DRoL
+from .dro.estimator.regression.maximin import MaximinRegression as MaximinRegression
 from .frontend.coverage import coverage as coverage
 from .frontend.sandwich import HAC as HAC
 from .frontend.statistic import bootstrap as bootstrap

@@ -151,11 +151,7 @@ def no_repeats(features: Sites, n_sources: int, n_classes: int) -> Repeats:
 def add(
     repeats: Repeats, sites: Sites, features: Sites, split: Split, rescale: bool = True
 ) -> Repeats:
-    """Add one split to the sums. A split without density ratios has no shift.
-
-    True ratios have a mean of at most 1 in each source. Any excess is noise that overstates the
-    correction, enough to leave a small source with no finite fit, and ``rescale`` divides it out.
-    """
+    """Add one split to the sums. A split without density ratios has no shift."""
     _, status, held_out, on_target, ratios = split
     assert held_out is not None
     assert on_target is not None
@@ -164,11 +160,7 @@ def add(
         # A row that doubles as a target row keeps the prediction that did not see its label.
         own = jax.nn.one_hot(sites.sources, n_sources, dtype=bool)
         on_target = jnp.where(own[:, :, None], held_out[:, None], on_target)
-    ratios = jnp.ones_like(held_out[:, 0]) if ratios is None else jnp.clip(ratios, 1e-20, MAX_RATIO)
-    mean_ratios = ratios @ features.source_shares(n_sources)
-    clipped = (ratios == MAX_RATIO).astype(ratios.dtype) @ features.source_shares(n_sources)
-    if rescale:
-        ratios = ratios / take(jnp.maximum(mean_ratios, 1), sites.sources)
+    ratios, mean_ratios, clipped = tame(ratios, features, n_sources, rescale)
     U = moments(features, Nuisances(held_out, on_target, ratios))
     sums = Sums(
         Nuisances(held_out * ratios[:, None], on_target, ratios), mean_ratios, clipped, U, U**2
@@ -178,6 +170,22 @@ def add(
         jax.tree.map(jnp.add, repeats.sums, sums),
         jnp.maximum(repeats.status, status),
     )
+
+
+def tame(
+    ratios: Array | None, sites: Sites, n_sources: int, rescale: bool
+) -> tuple[Array, Array, Array]:
+    """Clipped density ratios, with each source's mean ratio and the share that was clipped.
+
+    True ratios have a mean of at most 1 in each source. Any excess is noise that overstates the
+    correction, enough to leave a small source with no finite fit, and ``rescale`` divides it out.
+    """
+    shares = sites.source_shares(n_sources)
+    ratios = jnp.ones_like(shares[:, 0]) if ratios is None else jnp.clip(ratios, 1e-20, MAX_RATIO)
+    mean_ratios, clipped = ratios @ shares, (ratios == MAX_RATIO).astype(ratios.dtype) @ shares
+    if rescale:
+        ratios = ratios / take(jnp.maximum(mean_ratios, 1), sites.sources)
+    return ratios, mean_ratios, clipped
 
 
 def settled(repeats: Repeats, features: Sites, logistic: bool = True) -> Array:

@@ -1,10 +1,12 @@
 """Reading the sources and the target into standardised, padded ``Sites``."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_integer_dtype
 
 from jaxstat.dro.moments import Sites
 from jaxstat.frontend import checks
@@ -16,7 +18,7 @@ from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.padding import pad_rows, pad_weights
 from jaxstat.frontend.rows import as_weights, check_aligned, keep_rows, usable_rows
 from jaxstat.frontend.scaling import ColumnMoments, Scaling
-from jaxstat.frontend.tables import Matrix, as_column, as_table, row_labels
+from jaxstat.frontend.tables import Matrix, as_column, as_numbers, as_table, row_labels
 
 
 @dataclass
@@ -39,11 +41,34 @@ class Data:
     encoding: Encoding
     scaling: Scaling
     columns: list[str]  # of the design matrix, the intercept included
-    classes: np.ndarray
+    classes: np.ndarray  # empty if y is numeric
     sources: np.ndarray  # their labels
     source_rows: np.ndarray
     n_missing: int  # rows dropped for missing values
-    unseen: np.ndarray | None  # as in ``dro.perturb``; None if every source spans the target
+    gram: np.ndarray  # the mean of xx' over the standardised rows that the model is fitted on
+
+    @cached_property
+    def unseen(self) -> np.ndarray | None:
+        """As in ``dro.perturb``; None if every source spans the target."""
+        return _unseen_directions(self.sites, len(self.labelled.X), len(self.sources), self.gram)
+
+    @property
+    def source_index(self) -> pd.Index:
+        return pd.Index(self.sources, name="source")
+
+    @property
+    def source_codes(self) -> np.ndarray:
+        """Each labelled row's place among ``sources``, without padding."""
+        return np.asarray(self.sites.sources)[: len(self.labelled.X)]
+
+    def describe(self) -> dict[str, str]:
+        """Facts for a summary."""
+        facts = {"Labelled": f"{len(self.labelled.X):,} rows from {len(self.sources)} source(s)"}
+        if self.target is not None:
+            facts["Target"] = f"{len(self.target.X):,} rows"
+        if self.n_missing:
+            facts["Dropped"] = f"{self.n_missing:,} rows with missing values"
+        return facts
 
 
 def read(
@@ -58,11 +83,20 @@ def read(
     intercept: bool,
     penalised: bool,
     missing: str,
+    estimator: str = "CGDRO",
+    numeric: bool = False,
+    on_target: bool = True,
+    remedy: str = PENALTY_REMEDY,
 ) -> Data:
-    """Check and encode the arguments of ``fit``."""
+    """Check and encode the arguments of ``fit``.
+
+    ``numeric`` says that y holds numbers, not classes. ``on_target`` says that the coefficients are
+    fitted on the target's rows, as CG-DRO's are. Unless ``penalised``, the rows that they are
+    fitted on must determine them, and an error offers the ``remedy``.
+    """
     given = {"y": y, "sources": sources, "sample_weight": sample_weight}
     check_aligned({"X": X, **given})
-    table, encoding, per_row = split_columns(X, given, formula, intercept, "CGDRO")
+    table, encoding, per_row = split_columns(X, given, formula, intercept, estimator)
     sources = per_row["sources"]
     per_row["sources"] = as_column(
         np.zeros(len(table), int) if sources is None else sources, "sources"
@@ -83,7 +117,7 @@ def read(
         raise ValueError("target_weight needs X_target. Weigh labelled rows with sample_weight.")
 
     kept = pieces["X"][2]
-    classes, y_codes = encode_classes(keep_rows(per_row["y"], kept))
+    classes, y_codes = (_as_outcome if numeric else encode_classes)(keep_rows(per_row["y"], kept))
     labels, source_codes = encode_labels(keep_rows(per_row["sources"], kept), "sources")
     source_rows = np.bincount(source_codes)
     _check_sources(labels, source_rows)
@@ -93,7 +127,18 @@ def read(
     tables = {name: keep_rows(table, keep) for name, (table, _, keep) in pieces.items()}
     encoding.learn(list(tables.values()))
     columns = [INTERCEPT] * encoding.intercept + encoding.names
-    _check_shape(columns, len(classes), len(labels), max(map(len, tables.values())))
+    if not columns:
+        raise ValueError("The model has no columns: X has none, and there is no intercept.")
+    if on_target:
+        _check_moments_size(len(columns), len(classes), len(labels))
+    check_memory(
+        f"The predictions of {len(labels)} sources for {max(map(len, tables.values())):,} rows",
+        max(map(len, tables.values())) * len(labels) * max(len(classes) - 1, 1),
+        "Merge sources, or take a sample of the rows.",
+    )
+    check_memory(
+        f"The products of {len(columns):,} columns", 3 * len(columns) ** 2, "Drop columns."
+    )
     samples = {
         name: Sample(
             encoding.encode(tables[name], name),
@@ -103,7 +148,10 @@ def read(
         )
         for name, (table, weights, keep) in pieces.items()
     }
-    scaling, target_gram = _standardise(samples, encoding, columns, penalised)
+    if "X_target" in samples:
+        checks.check_same_scale(samples["X"].X, samples["X_target"].X, encoding.names, "X_target")
+    fitted_on = samples if on_target else {"X": samples["X"]}
+    scaling, gram = _standardise(fitted_on, encoding, columns, None if penalised else remedy)
 
     labelled, target = samples["X"], samples.get("X_target")
     sites = Sites(
@@ -125,8 +173,15 @@ def read(
         labels,
         source_rows,
         int(n_missing),
-        _unseen_directions(sites, len(labelled.X), len(labels), target_gram),
+        gram,
     )
+
+
+def _as_outcome(y: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """No classes, and the numbers. Integers stay integers, so that a user's loss can index."""
+    numbers = as_numbers(y, "y")
+    usable_rows({"y": numbers}, missing=None)  # text such as "nan" has become a number by now
+    return np.empty(0), numbers.astype(np.int64) if is_integer_dtype(y) else numbers
 
 
 def _check_sources(labels: np.ndarray, rows: np.ndarray) -> None:
@@ -147,36 +202,27 @@ def _check_none_lost(sources: pd.Series, kept: np.ndarray) -> None:
         )
 
 
-def _check_shape(columns: list[str], n_classes: int, n_sources: int, n_rows: int) -> None:
-    if not columns:
-        raise ValueError("The model has no columns: X has none, and there is no intercept.")
-    p = len(columns) * (n_classes - 1)
+def _check_moments_size(n_columns: int, n_classes: int, n_sources: int) -> None:
+    p = n_columns * (n_classes - 1)
     check_memory(
-        f"With {n_sources} sources, {len(columns)} columns and {n_classes} classes, the covariance "
+        f"With {n_sources} sources, {n_columns} columns and {n_classes} classes, the covariance "
         "of the moments",
         max(n_sources + 1, 5) ** 2 * p**2,
         "Merge sources or classes, or drop columns.",
         limit_gb=1,
     )
-    check_memory(
-        f"The predictions of {n_sources} sources for {n_rows:,} rows",
-        n_rows * n_sources * (n_classes - 1),
-        "Merge sources, or take a sample of the rows.",
-    )
 
 
 def _standardise(
-    samples: dict[str, Sample], encoding: Encoding, columns: list[str], penalised: bool
+    samples: dict[str, Sample], encoding: Encoding, columns: list[str], remedy: str | None
 ) -> tuple[Scaling, np.ndarray]:
-    """The scaling and the target's Gram matrix, once both samples determine every coefficient."""
-    if "X_target" in samples:
-        checks.check_same_scale(samples["X"].X, samples["X_target"].X, encoding.names, "X_target")
+    """The scaling, and the last sample's Gram matrix. With a ``remedy``, ranks are checked."""
     moments = {name: ColumnMoments.of(sample.X, sample.weights) for name, sample in samples.items()}
     scaling = Scaling.of(encoding.intercept, *reversed(moments.values()))
-    if not penalised:
+    if remedy is not None:
         for name, sample in samples.items():
-            checks.check_size(len(sample.X), len(columns), name, PENALTY_REMEDY)
-            checks.check_rank(scaling.gram(moments[name]), columns, name, PENALTY_REMEDY)
+            checks.check_size(len(sample.X), len(columns), name, remedy)
+            checks.check_rank(scaling.gram(moments[name]), columns, name, remedy)
     return scaling, scaling.gram(moments.get("X_target", moments["X"]))
 
 

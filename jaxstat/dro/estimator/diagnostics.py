@@ -14,6 +14,7 @@ from jaxstat.frontend.labels import readable
 from jaxstat.frontend.summary import Report, Summary
 
 _FEW_ROWS, _TOO_FEW_ROWS = 20, 10  # per coefficient
+_TINY = 30  # rows in all
 _POOR_OVERLAP = 0.1  # the share of a source's rows that count
 
 
@@ -63,21 +64,12 @@ def by_readable_name(table: pd.DataFrame) -> pd.DataFrame:
 
 def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
     """``adaptive`` says that the number of splits was left to the fit."""
-    weights, U = data.labelled.weights, fitted.moments
-    sources = np.asarray(data.sites.sources)[: len(weights)]
-    ratios = np.asarray(fitted.crossed.nuisances.density_ratios)[: len(weights)]
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(sources, values)
-
-    index = pd.Index(data.sources, name="source")
+    U, crossed, index = fitted.moments, fitted.crossed, data.source_index
     columns = {
         "rows": data.source_rows,
         "weight": fitted.saddle.gamma,
         "risk": fitted.saddle.risks,
-        "effective_rows": total(weights * ratios) ** 2 / total((weights * ratios) ** 2),
-        "mean_ratio": fitted.crossed.mean_ratios,
-        "clipped": fitted.crossed.clipped,
+        **overlap(data, crossed.nuisances.density_ratios, crossed.mean_ratios, crossed.clipped),
     }
     table = pd.DataFrame(columns, index)
     distances = pd.DataFrame(np.linalg.norm(U[:, :, None] - U[:, None], axis=0), index, index)
@@ -86,10 +78,9 @@ def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
         np.linalg.svd(U, compute_uv=False) if np.isfinite(U).all() else np.nan
     )
 
-    notes = _size_notes(data.sources, data.source_rows, len(U)) + _overlap_notes(
-        data.sources, columns
-    )
-    notes += _unseen_notes(data)
+    notes = size_notes(data.sources, data.source_rows, len(U)) + overlap_notes(data, columns)
+    if data.unseen is not None:
+        notes += unseen_notes(data, np.einsum("ldd->ld", data.unseen) > 1e-6)
     if adaptive and fitted.crossed.n_repeats >= MAX_REPEATS:
         notes.append(
             f"After {MAX_REPEATS} random splits the moments still vary with the seed. Set a larger "
@@ -98,13 +89,23 @@ def diagnose(data: Data, fitted: Fitted, adaptive: bool) -> Diagnostics:
     return Diagnostics(table, distances, singular_values, notes)
 
 
+def overlap(
+    data: Data, ratios: np.ndarray, mean_ratios: np.ndarray, clipped: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The columns that say how well each source covers the target, given padded density ratios."""
+    codes = data.source_codes
+    weights = data.labelled.weights * np.asarray(ratios)[: len(codes)]
+    effective = np.bincount(codes, weights) ** 2 / np.bincount(codes, weights**2)
+    return {"effective_rows": effective, "mean_ratio": mean_ratios, "clipped": clipped}
+
+
 def name_sources(sources: Iterable, details: Iterable[str]) -> str:
     """Such as "0.1 (17 rows), 3.5 (59 rows)"."""
     pairs = zip(readable(sources), details, strict=True)
     return ", ".join(f"{name} ({detail})" for name, detail in pairs)
 
 
-def _size_notes(sources: np.ndarray, rows: np.ndarray, n_coefficients: int) -> list[str]:
+def size_notes(sources: np.ndarray, rows: np.ndarray, n_coefficients: int) -> list[str]:
     def listed(chosen: np.ndarray, least: int) -> str:
         names = name_sources(sources[chosen], (f"{n} rows" for n in rows[chosen]))
         return f"with under {least} rows for each of {n_coefficients} coefficients: source {names}"
@@ -122,12 +123,19 @@ def _size_notes(sources: np.ndarray, rows: np.ndarray, n_coefficients: int) -> l
     return notes
 
 
-def _unseen_notes(data: Data) -> list[str]:
-    if data.unseen is None:
+def tiny_notes(data: Data) -> list[str]:
+    """For estimators that give no intervals, or count no coefficients."""
+    if not (tiny := data.source_rows < _TINY).any():
         return []
-    involved = np.einsum("ldd->ld", data.unseen) > 1e-6
-    involved[:, np.arange(len(data.columns)) == data.scaling.constant] = False
-    blind = involved.any(1)
+    names = name_sources(data.sources[tiny], (f"{n} rows" for n in data.source_rows[tiny]))
+    return [f"Too small to trust: source {names}. Merge such a source with another, or drop it."]
+
+
+def unseen_notes(data: Data, involved: np.ndarray) -> list[str]:
+    """``involved`` marks, for each source, the columns whose effects it does not determine."""
+    involved = involved & (np.arange(len(data.columns)) != data.scaling.constant)
+    if not (blind := involved.any(1)).any():
+        return []
     columns = (", ".join(np.array(data.columns)[row]) for row in involved[blind])
     return [
         f"Some columns are constant or collinear within source "
@@ -137,8 +145,10 @@ def _unseen_notes(data: Data) -> list[str]:
     ]
 
 
-def _overlap_notes(sources: np.ndarray, columns: dict[str, Any]) -> list[str]:
-    rows, effective, ratio = columns["rows"], columns["effective_rows"], columns["mean_ratio"]
+def overlap_notes(data: Data, columns: dict[str, Any]) -> list[str]:
+    """``columns`` are those of ``overlap``."""
+    sources, rows = data.sources, data.source_rows
+    effective, ratio = columns["effective_rows"], columns["mean_ratio"]
     poor = (
         (effective < _POOR_OVERLAP * rows) | (ratio < 0.5) | (ratio > 2) | (columns["clipped"] > 0)
     )

@@ -1,4 +1,4 @@
-"""Out-of-fold predictions from the user's own classifiers."""
+"""Out-of-fold predictions from the user's own learners."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,8 @@ import pandas as pd
 
 from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.nuisances import ratio_to_pool
-from jaxstat.frontend.learners import fit_classifier
+from jaxstat.frontend.encoding import Encoding
+from jaxstat.frontend.learners import fit_classifier, fit_regressor
 from jaxstat.frontend.padding import pad_rows
 
 
@@ -34,14 +35,27 @@ class Learners:
         held_out = np.zeros((len(self.X), len(classes)))
         on_target = np.zeros((len(self.X_target), len(models), len(classes)))
         for source, train, test in self._folds(fold):
-            weights = _unless_equal(self.weights[train] / self.weights[train].mean())
-            predict = fit_classifier(
-                models[source], self._framed(self.X[train]), self.y[train], weights, classes, seed
-            )
+            X, weights = self._training(train)
+            predict = fit_classifier(models[source], X, self.y[train], weights, classes, seed)
             held_out[test] = predict(self._framed(self.X[test]))
             on_target[:, source] += predict(self._framed(self.X_target))
         on_target /= on_target.sum(-1, keepdims=True)
         return pad_rows(held_out[:, 1:]), pad_rows(on_target[..., 1:])
+
+    def regressor(self, model: Any, rows: np.ndarray, y: np.ndarray, seed: int) -> Any:
+        """The predictor of a fresh copy of ``model``, fitted to some of the labelled rows."""
+        X, weights = self._training(rows)
+        return fit_regressor(model, X, y[rows], weights, seed)
+
+    def held_out_means(
+        self, models: list, y: np.ndarray, fold: np.ndarray, seed: int
+    ) -> np.ndarray:
+        """Each labelled row's prediction by its own source's regressor, fitted without it."""
+        held_out = np.empty(len(y))
+        for source, train, test in self._folds(fold):
+            predict = self.regressor(models[source], train, y, seed)
+            held_out[test] = predict(self._framed(self.X[test]))
+        return held_out
 
     def density_ratios(self, models: list, fold: np.ndarray, seed: int) -> np.ndarray:
         """Padded ratios for held-out rows, from classifiers of target (1) against source (0)."""
@@ -68,10 +82,23 @@ class Learners:
             for number in np.unique(fold[rows]):
                 yield source, rows[fold[rows] != number], rows[fold[rows] == number]
 
+    def _training(self, rows: np.ndarray) -> tuple[Any, np.ndarray | None]:
+        weights = self.weights[rows]
+        return self._framed(self.X[rows]), _unless_equal(weights / weights.mean())
+
     def _framed(self, X: np.ndarray) -> Any:
-        encoding = self.data.encoding
-        own = encoding.by_name and encoding.names == encoding.inputs
-        return pd.DataFrame(X, columns=encoding.names) if own else X
+        return framed(X, self.data.encoding)
+
+
+def framed(X: np.ndarray, encoding: Encoding) -> Any:
+    """Encoded rows, as learners see them."""
+    own = encoding.by_name and encoding.names == encoding.inputs
+    return pd.DataFrame(X, columns=encoding.names) if own else X
+
+
+def predict_all(regressors: list, X: Any) -> np.ndarray:
+    """(rows, regressors) predictions."""
+    return np.column_stack([predict(X) for predict in regressors])
 
 
 def _unless_equal(weights: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """Nuisances from the user's own classifiers, or from predictions made beforehand."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,14 +49,17 @@ def _read_given(
         own = _read_probabilities(probabilities, "probabilities", data.labelled, data.classes)
         given = Given(pad_rows(own), pad_rows(np.stack(columns, axis=1)))
     if density_ratios is not None:
-        ratios = _read_rows(density_ratios, "density_ratios", data.labelled)
-        ratios = as_column(ratios, "density_ratios").to_numpy()
-        if ratios.min() < 0:
-            raise ValueError(
-                f"density_ratios must be 0 or more, but the least is {ratios.min():g}."
-            )
-        given = given._replace(density_ratios=pad_rows(ratios))
+        given = given._replace(density_ratios=read_ratios(density_ratios, data))
     return given
+
+
+def read_ratios(density_ratios: Any, data: Data) -> np.ndarray:
+    """The user's own density ratios, padded."""
+    ratios = _read_rows(density_ratios, "density_ratios", data.labelled)
+    ratios = as_column(ratios, "density_ratios").to_numpy()
+    if ratios.min() < 0:
+        raise ValueError(f"density_ratios must be 0 or more, but the least is {ratios.min():g}.")
+    return pad_rows(ratios)
 
 
 def _zero_probabilities(data: Data, given: Given) -> Given:
@@ -85,8 +88,8 @@ def cross_fit(
     if isinstance(outcome_model, str):
         check_choice("outcome_model, if not a classifier,", outcome_model, [NO_MODEL])
         given, outcome_model = _zero_probabilities(data, given), None
-    outcome_models = _models(outcome_model, data, "outcome_model")
-    density_models = _models(density_model, data, "density_model")
+    outcome_models = models_by_source(outcome_model, data, "outcome_model")
+    density_models = models_by_source(density_model, data, "density_model")
     default_outcome = outcome_models is None and given.probabilities is None
     default_density = shift and density_models is None and given.density_ratios is None
     logistic = outcome_models is None and density_models is None
@@ -124,14 +127,16 @@ def cross_fit(
                 return crossed
 
 
-def _models(model: Any, data: Data, argument: str) -> list | None:
-    """One classifier per source, from one for all or a mapping by source."""
+def models_by_source(
+    model: Any, data: Data, argument: str, check: Callable = check_classifier
+) -> list | None:
+    """One model per source, from one for all or a mapping by source."""
     if model is None:
         return None
     shared = not isinstance(model, Mapping)
     models = [model] * len(data.sources) if shared else _by_source(model, data.sources, argument)
     for one in models:
-        check_classifier(one, argument)
+        check(one, argument)
     return models
 
 

@@ -1,0 +1,1 @@
+"""Robust regression for a target: ``MaximinRegression`` and ``DRoL``."""

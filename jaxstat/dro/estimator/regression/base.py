@@ -1,0 +1,144 @@
+"""What the robust regressions share: y's units, the prior's centre, and the table of sources."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+
+from jaxstat.dro.estimator.data import Data, read
+from jaxstat.dro.estimator.prior import region_of, wants_labels
+from jaxstat.dro.maximin import LOSSES, Maximin, fit_centre
+from jaxstat.engine import Region, Status
+from jaxstat.frontend import options
+from jaxstat.frontend.columns import look_up
+from jaxstat.frontend.estimator import Estimator
+from jaxstat.frontend.padding import pad_rows, pad_weights
+from jaxstat.frontend.rows import MISSING, check_aligned
+from jaxstat.frontend.runtime import Program, Runtime
+from jaxstat.frontend.tables import as_column, as_numbers, as_table
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
+
+
+@dataclass
+class Outcome:
+    """y as the sources are fitted to it, and the map to unit variance that the weights see."""
+
+    values: np.ndarray  # in the user's units, centred by source if asked
+    origin: float
+    scale: float
+
+    @classmethod
+    def of(cls, data: Data, center: bool, movable: bool) -> "Outcome":
+        """``movable`` says that the weights do not depend on y's origin, which is then its mean."""
+        codes, weights = data.source_codes, data.labelled.weights
+        y = np.asarray(data.sites.y, float)[: len(codes)]
+        # Offsets from one value keep the spread of a constant y at exactly zero.
+        offsets = y - y[0]
+        if center:
+            means = np.bincount(codes, weights * offsets) / np.bincount(codes, weights)
+            y = offsets = offsets - means[codes]
+        mean = np.average(offsets, weights=weights)
+        spread = np.sqrt(np.average((offsets - mean) ** 2, weights=weights))
+        origin = np.average(y, weights=weights) if movable else 0
+        return cls(y, float(origin), float(spread or abs(y[0]) or 1))
+
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.origin) / self.scale
+
+
+class RobustRegressor(RegressorMixin, Estimator):
+    """A mixture of the sources' regressions, with the weights that ``loss`` makes robust."""
+
+    loss: str
+    prior: Any
+    center: bool
+    formula: str | None
+    missing: str
+
+    def _read(self, *arguments: Any, **how: Any) -> Data:
+        """``arguments`` and ``how`` are those of ``read``."""
+        options.check_choice("loss", self.loss, LOSSES)
+        options.check_choice("center", self.center, (True, False))
+        options.check_choice("missing", self.missing, MISSING)
+        if self.loss == "regret" and self.prior is not None:
+            raise ValueError(
+                'loss="regret" takes no prior, because its weights are not a worst-case mixture. '
+                'Use "reward" or "squared_error".'
+            )
+        shared = {"formula": self.formula, "missing": self.missing, "numeric": True}
+        return read(*arguments, estimator=type(self).__name__, on_target=False, **shared, **how)
+
+    def _target_labels(self, data: Data, X_target: Any, y_target: Any) -> np.ndarray | None:
+        """One value for each of the target's usable rows, or None if the prior wants none."""
+        if not wants_labels(self.prior, y_target):
+            region_of(self.prior, data.sources)  # refuses an empty set before anything is fitted
+            return None
+        if data.target is None:
+            raise ValueError("y_target needs X_target.")
+        check_aligned({"X_target": X_target, "y_target": y_target})
+        column = as_column(
+            look_up(y_target, as_table(X_target, "X_target"), "X_target"), "y_target"
+        )
+        if len(column) != len(data.target.kept):
+            raise ValueError(
+                f"y_target has {len(column)} rows, but X_target has {len(data.target.kept)}. "
+                "Give NaN where the outcome is unknown."
+            )
+        labels = as_numbers(column, "y_target")[data.target.kept]
+        if np.isinf(labels).any() or np.isfinite(labels).sum() < 1 + self.center:
+            raise ValueError(
+                f"y_target must hold at least {1 + self.center} finite value(s), and no infinity."
+            )
+        return labels
+
+    def _region(
+        self, runtime: Runtime, data: Data, labels: np.ndarray | None, predict: Callable
+    ) -> Region | None:
+        """``predict`` maps row numbers of the target to the sources' predictions, in y's units."""
+        self.__dict__.pop("prior_centre_", None)
+        if labels is None:
+            return region_of(self.prior, data.sources)
+        assert data.target is not None
+        rows = np.flatnonzero(np.isfinite(labels))
+        errors, weights = predict(rows) - labels[rows, None], data.target.weights[rows]
+        if self.center:  # the target's own mean is then no part of the model
+            errors = errors - np.average(errors, axis=0, weights=weights)
+        centre = runtime.run(Program.of(fit_centre), pad_rows(errors), pad_weights(weights))
+        self.prior_centre_ = pd.Series(centre, data.source_index, name="centre")
+        return region_of(self.prior, data.sources, centre)
+
+    def _record(
+        self,
+        runtime: Runtime,
+        data: Data,
+        outcome: Outcome,
+        fit: Maximin,
+        columns: dict[str, np.ndarray],
+        notes: list[str],
+    ) -> None:
+        """Set the shared attributes, and warn. ``columns`` extend the table of sources."""
+        name, unit = ("reward", -1.0) if self.loss == "reward" else (self.loss, 1.0)
+        unit *= outcome.scale**2
+        own = {"rows": data.source_rows, "weight": fit.gamma, name: fit.losses * unit}
+        self._sources = pd.DataFrame(own | columns, data.source_index)
+        self.weights_, self.sources_ = self._sources["weight"].copy(), data.sources
+        self.worst_case_ = float(fit.worst * unit)
+        self.converged_, self.devices_ = bool(fit.status == Status.CONVERGED), runtime.device_names
+        self._encoding = data.encoding
+        self._record_inputs(data.encoding)
+        self._facts = data.describe()
+        self._facts[f"Worst-case {name.replace('_', ' ')}"] = f"{self.worst_case_:.4g}"
+        if self.center:
+            self._facts["Outcome"] = "centred within each source"
+        if self.prior is not None:
+            self._facts["Prior"] = repr(self.prior)
+
+        unfinished = [] if self.converged_ else ["A solver did not converge."]
+        self._notes = unfinished + notes
+        for note in unfinished:
+            warn(note, ConvergenceWarning)
+        for note in notes:
+            warn(note)

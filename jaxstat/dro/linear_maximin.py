@@ -1,0 +1,80 @@
+"""From the sources' linear fits to the Gram matrix on the target, and to contrasts."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxstat.dro.lasso import debiasing
+from jaxstat.dro.least_squares import SourceFits
+from jaxstat.dro.moments import Sites
+from jaxstat.engine.precision import full_precision
+
+# A direction that misses by this much cannot tell a column from its own duplicate.
+_UNDETERMINED = 0.48
+
+
+class GramEstimate(NamedTuple):
+    """Γ̂, and the two sources of its error."""
+
+    gram: Array  # (L, L)
+    coef: Array  # (L, d) each source's own
+    noise: Array  # (L,) σ²
+    covariance: Array  # (L, L + 1, L + 1) of what source l's errors add to row l, and of its σ²
+    predictions: Array  # (N, L) on the target
+    shares: Array  # (N,) the target's weights
+    least_rows: Array  # () of the smallest source
+    arrival: Array  # (L,) the sources, in the order in which they first appear
+
+
+class Contrasts(NamedTuple):
+    estimates: Array  # (L, m) of c'b_l
+    variances: Array  # (L, m), infinite if the lasso's bias cannot be removed
+
+
+@jax.jit
+@full_precision
+def estimate_gram(sites: Sites, fits: SourceFits) -> GramEstimate:
+    """Γ_kl = b_k'Σb_l, for the target's mean Σ of xx'. The lasso's shrinkage is removed."""
+    X_target, shares = sites.target()
+    predictions = X_target @ fits.coef.T
+    weighted = predictions.T * shares
+    slopes, _ = _directions(fits, weighted @ X_target)
+    bias = jnp.einsum("lkd,ld->lk", slopes, fits.score)
+    slopes = jnp.pad(slopes, [(0, 0), (0, 1), (0, 1)]).at[:, -1, -1].set(1)
+    n = len(sites.sources)
+    first_rows = jnp.full(len(fits.coef), n).at[sites.sources].min(jnp.arange(n))
+    return GramEstimate(
+        weighted @ predictions + bias + bias.T,
+        fits.coef,
+        fits.noise,
+        slopes @ fits.covariance @ slopes.mT,
+        predictions,
+        shares,
+        fits.rows.min(),
+        jnp.argsort(first_rows),
+    )
+
+
+@full_precision
+def source_contrasts(fits: SourceFits, contrasts: Array) -> Contrasts:
+    """Each source's estimate of c'b, debiased if need be, for the (m, d) ``contrasts``.
+
+    For least squares this works on NumPy arrays too, so that a new contrast compiles nothing.
+    """
+    xp = fits.coef.__array_namespace__()
+    slopes, miss = _directions(fits, contrasts)
+    estimates = fits.coef @ contrasts.T + (slopes * fits.score[:, None]).sum(-1)
+    variances = xp.maximum((slopes @ fits.covariance[:, :-1, :-1] * slopes).sum(-1), 0)
+    return Contrasts(estimates, xp.where(miss < _UNDETERMINED, variances, xp.inf))
+
+
+def _directions(fits: SourceFits, loadings: Array) -> tuple[Array, Array]:
+    """(L, m, d) directions for (m, d) loadings, and (L, m) bounds on how far they miss."""
+    if (sparse := fits.sparse) is None:
+        xp = fits.coef.__array_namespace__()
+        slopes = loadings @ xp.linalg.inv(fits.gram)
+        return slopes, xp.zeros_like(slopes[..., 0])
+    by_source = fits.gram, fits.rows, sparse.top
+    return lax.map(lambda own: debiasing(*own, sparse.ones, loadings), by_source)
