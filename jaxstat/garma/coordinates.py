@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxstat.garma.links import odds_and_slopes
 from jaxstat.garma.model import Model
 from jaxstat.garma.recursion import Series
 
@@ -38,6 +39,14 @@ class Problem(NamedTuple):
     @property
     def free(self) -> Array:
         return jnp.isnan(self.fixed)
+
+    @property
+    def error_gain(self) -> Array | float:
+        """The mean −de/dη. θ times this is free of the error's scale, and stable within ±1."""
+        if self.model.error_scale == "link":
+            return 1.0
+        odds, slope, _ = odds_and_slopes(self.model.link, self.series.linked)
+        return jnp.average(slope / (1 + odds) ** 2, weights=self.series.weights)
 
     def held(self, working: Array) -> Array:
         """With the fixed parameters at their values."""

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxstat.engine.implicit import implicit
-from jaxstat.engine.linalg import solve_positive
+from jaxstat.engine.linalg import invert_positive, solve_positive
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.solve import Step, descend
 from jaxstat.engine.status import Status, status_of
@@ -83,20 +83,25 @@ def local_at(problem: Problem, working: Array) -> Local:
 
 def _climb(problem: Problem, start: Array, max_steps: int | Array) -> Fit:
     """The search from one start, in working coordinates."""
-    first_unitless = 1 + len(problem.centre)
+    model, first_unitless = problem.model, 1 + len(problem.centre)
+    units = jnp.ones_like(start[first_unitless:])
+    units = units.at[len(model.ar) : len(model.ar) + len(model.ma)].set(problem.error_gain)
 
     def propose(working: Array) -> Step:
         local = local_at(problem, working)
         value, gradient, information = local.derivatives()
         newton = _direction(problem, information, gradient)
         concave = jnp.isfinite(newton.sum())
-        direction = lax.cond(
-            concave,
-            lambda: newton,
-            lambda: _direction(problem, starts.ridged(local.safe_information()), gradient),
-        )
+
+        def fallback() -> Array:
+            # Under vmap both branches run, and two independent batched LAPACK calls can deadlock
+            # a CPU. Reading ``concave`` makes this one wait for the first.
+            safe = jnp.where(concave, information, starts.ridged(local.safe_information()))
+            return _direction(problem, safe, gradient)
+
+        direction = lax.cond(concave, lambda: newton, fallback)
         gain = (gradient * direction).sum() / 2
-        length = jnp.abs(direction[first_unitless:]).max(initial=0)
+        length = jnp.abs(units * direction[first_unitless:]).max(initial=0)
         settled = (gain <= _TOLERANCE + epsilon(value) * jnp.abs(value)) & (length <= _SHORT_STEP)
         exact_fit = local.coefficients.nu > epsilon(value) ** -0.85
         status = status_of(concave & settled, exact_fit | ~jnp.isfinite(value + gain))
@@ -115,7 +120,15 @@ def _direction(problem: Problem, information: Array, gradient: Array) -> Array:
 def _newton_map(solution: tuple[Array, Array], problem: Problem) -> tuple[Array, Array]:
     working = problem.held(solution[0])
     value, gradient, information = local_at(problem, working).derivatives()
-    direction = _direction(problem, information, gradient)
+    information = restricted(information, problem.free)
+    # Differentiating a Cholesky solve would make LAPACK calls that do not wait for each other.
+    inverse = invert_positive(lax.stop_gradient(information))
+    direction = lax.custom_linear_solve(
+        lambda step: information @ step,
+        jnp.where(problem.free, gradient, 0),
+        lambda _, slope: inverse @ slope,
+        symmetric=True,
+    )
     return working + direction, value + gradient @ direction / 2
 
 

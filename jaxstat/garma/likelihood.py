@@ -23,7 +23,7 @@ def loglik(
     series = Series.of(model, y, X, weights)
     coefficients = model.split(params.astype(y.dtype))
     odds = odds_at(model.link, recursion.run(model, coefficients, series).eta)
-    return series.weights @ model.law.log_density(series.statistics, odds, coefficients.nu)
+    return series.weighted(model.law.log_density(series.statistics, odds, coefficients.nu)).sum()
 
 
 class Terms(NamedTuple):
@@ -99,8 +99,8 @@ class Local(NamedTuple):
 
     def expected_information(self) -> Array:
         location, cross, nu = self.model.law.information(self.odds, self.coefficients.nu)
-        rate, weights = self.odds_slope / self.odds, self.series.weights
-        return self._gram(weights * location * rate**2, weights * cross * rate, weights * nu)
+        rate = self.odds_slope / self.odds
+        return self._gram(*map(self.series.weighted, (location * rate**2, cross * rate, nu)))
 
     def safe_information(self) -> Array:
         """A cheap positive definite stand-in, to step with where the likelihood is not concave."""
@@ -125,7 +125,7 @@ def _terms(
     # One expansion in ν serves all; XLA drops the higher derivatives that are not used.
     (value, first, second), by_nu, twice = expand(in_eta, nu, nu)
     terms = Terms(value, first, second, by_nu[0], by_nu[1], twice[0] + by_nu[0])
-    return jax.tree.map(lambda term: series.weights * term, terms)
+    return jax.tree.map(series.weighted, terms)
 
 
 def _bordered(matrix: Array, border: Array, corner: Array) -> Array:

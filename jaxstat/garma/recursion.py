@@ -44,6 +44,10 @@ class Series(NamedTuple):
         """Of each term of the log-likelihood."""
         return self.present * self.modelled
 
+    def weighted(self, terms: Array) -> Array:
+        """Times the weights. A term with no weight counts for nothing, even if it overflows."""
+        return self.weights * jnp.where((self.weights == 0) & ~jnp.isfinite(terms), 0, terms)
+
 
 class Filtered(NamedTuple):
     eta: Array  # (n,)

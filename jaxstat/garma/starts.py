@@ -6,7 +6,7 @@ from jax import Array
 from jaxstat.engine.linalg import solve_positive
 from jaxstat.engine.precision import epsilon
 from jaxstat.garma.coordinates import Problem, restricted
-from jaxstat.garma.links import LINKS, location, odds_at
+from jaxstat.garma.links import location, odds_at
 from jaxstat.garma.recursion import combine
 
 _SEPARATED = 25  # n (φ + θ)² beyond which the roots are five standard errors from cancelling
@@ -24,9 +24,8 @@ def complete(problem: Problem, given: Array) -> Array:
     design = jnp.vstack([jnp.ones_like(series.y), series.X])
     known = given[: 1 + r + p]
     if r:
-        beta = _regress(design, series.linked, series.weights, known[: 1 + r].at[0].set(jnp.nan))[
-            1:
-        ]
+        known_slopes = known[: 1 + r].at[0].set(jnp.nan)
+        beta = _regress(design, series.linked, series.weights, known_slopes)[1:]
         known = known.at[1 : 1 + r].set(jnp.where(model.x_in_ar, beta, known[1 : 1 + r]))
     else:
         beta = known[:0]
@@ -53,9 +52,7 @@ def restarts(problem: Problem) -> Array:
     table = table.at[:, first : first + p + q].set(0)
     if not (p and q):
         return table
-    # An error on the data scale is about 0.3 of one on the link scale, and loglog flips its sign.
-    gain = jnp.where(model.link == LINKS.index("loglog"), -0.3, 0.3)
-    theta = -0.9 * roots / (gain if model.error_scale == "data" else 1)
+    theta = -0.9 * roots / problem.error_gain
     return table.at[:, first].set(roots).at[:, first + p].set(theta)
 
 

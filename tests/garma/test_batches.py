@@ -1,6 +1,7 @@
 """Many fits at once: simulation, fit_many, selection and the bootstrap."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -138,3 +139,30 @@ def test_sharding_and_the_two_passes_of_a_gpu_change_nothing(monkeypatch):
     assert fits.converged.all()
     printed = np.array(run_python("-c", SHARDED).split(), float)
     assert_allclose(printed, [2, *fits.params.to_numpy().ravel()], 1e-9)
+
+
+def test_separate_series_meet_their_own_rows_of_x():
+    late = GARMA().fit(Y[130:], X[130:]).params_
+    years, days = pd.Series(Y, np.arange(N) + 1780), VOLUME.to_timestamp()
+    for series, columns in [
+        ([years, years.iloc[130:]], X),
+        ([VOLUME[10:], VOLUME[130:]], RAIN),
+        ([days[:100], days[130:]], X),
+        ([VOLUME.drop(VOLUME.index[50]), VOLUME[130:]], X),
+        ([Y, Y[130:]], np.stack([X, np.r_[X[130:], np.full((130, 1), np.nan)]])),
+    ]:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # of the gap
+            assert_allclose(GARMA().fit_many(series, columns).params.loc[1], late, 1e-7)
+
+
+def test_regressors_that_are_constant_in_a_series_own_rows():
+    after = 0.7 * (np.arange(N) > 150)
+    with pytest.warns(DataWarning, match="2 collinear"):
+        fits = GARMA().fit_many([VOLUME[160:], VOLUME, VOLUME[:100]], after)
+    assert fits.status.tolist() == ["collinear", "converged", "collinear"]
+    whole = GARMA().fit(VOLUME, after)
+    assert_allclose(fits.stderr.loc[1], whole.stderr_, 1e-7)
+    with pytest.raises(ValueError, match="window that ends at 2019-04"):
+        whole.backtest(window=60, start=160, stride=10)
+    with pytest.raises(ValueError, match="1 collinear"):
+        GARMA().fit_many([Y], np.hstack([X, 3 * X + 1])[None])

@@ -10,6 +10,8 @@ from scipy import optimize, special, stats
 from sklearn.base import clone
 
 from jaxstat import GARMA, MARMA, ConvergenceWarning, DataWarning
+from jaxstat.garma import Model
+from jaxstat.garma.estimator import verdict
 from tests.garma import plain
 from tests.garma.plain import NEXT_RAIN, RAIN, TRUTH, VOLUME, N, X, Y
 
@@ -146,3 +148,40 @@ def test_clone_pickle_and_no_recompilation(fit, compilations):
     compilations.clear()
     clone(fit).set_params(link="probit", condition=2, cov_type="sandwich").fit(Y[:200], X[:200])
     assert not compilations
+
+
+def test_a_start_far_from_the_series_is_reported():
+    """The default start pulls φ from 0.5 to about 0, with a small standard error."""
+    y = GARMA().simulate(X=X, params=[-1.5, -0.5, 0.5, 0.3, 4000], random_state=0)
+    with pytest.warns(DataWarning, match="Set condition=1"):
+        model = GARMA().fit(y, X)
+    assert model.conf_int().loc["phi1", "upper"] < 0.2
+    assert "Set condition=1" in model.summary().notes[0]
+    with pytest.warns(DataWarning, match="far from 50% of the series"):
+        GARMA().fit_many([y, Y], X)
+    for options in {"condition": 1}, {"y_start": y[0]}:
+        mended = GARMA(**options).fit(y, X)
+        assert not mended.summary().notes
+        assert abs(mended.params_[2] - 0.5) < 2 * mended.stderr_[2]
+
+
+def test_errors_on_the_data_scale_near_a_bound():
+    """There dμ/dη is small, so θ is in the hundreds."""
+    model = GARMA(error_scale="data", condition=1)
+    y = special.expit(-6 + special.logit(Y) / 5)
+    model.fit(y, X)
+    assert model.converged_
+    assert model.params_[3] > 100
+
+    def loglik(params):
+        return plain.beta_terms(y, X, params, on_link=False, m=1).sum()
+
+    assert_allclose(plain.slopes_of(loglik, model.params_) * model.stderr_, 0, 0, 1e-3)
+
+
+def test_stability_agrees_with_the_roots():
+    params = np.random.default_rng(0).normal(0, 0.6, (200, 7))
+    found = verdict.stable_parts(Model(([1, 2, 5], 2)), params, 1)
+    for (_, a, b, c, d, e, _), stable in zip(params, found.T, strict=True):
+        parts = [1, -a, -b, 0, 0, -c], [1, d, e]
+        assert stable.tolist() == [abs(np.roots(part)).max() < 1 for part in parts]

@@ -102,3 +102,10 @@ def test_plots(fit):
     assert_allclose(ax.lines[1].get_ydata(), fit.forecast(12, NEXT_RAIN)["mean"])
     assert_allclose(fit.plot_diagnostics()[0, 1].lines[0].get_ydata(), fit.residuals())
     assert_allclose(fit.backtest(start=-3).plot().lines[1].get_ydata(), Y[-3:])
+
+
+def test_append_takes_the_forms_that_fit_does(fit):
+    frame, more = RAIN.assign(volume=VOLUME), NEXT_RAIN.assign(volume=NEXT_VOLUME)
+    known = fit.append(NEXT_VOLUME, NEXT_RAIN).fitted_
+    assert_allclose(GARMA(formula="volume ~ rain").fit(frame).append(more).fitted_, known)
+    assert_allclose(GARMA().fit("volume", frame).append("volume", more).fitted_, known)

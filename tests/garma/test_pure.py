@@ -121,3 +121,13 @@ def test_simulation_follows_the_likelihoods_recursion(x64):
 
 def test_influence(fit, x64):
     assert_allclose(garma.influence(garma.Model(), fit.params_, Y, X), fit.influence(), 1e-7, 1e-9)
+
+
+def test_rows_without_weight_may_overflow(x64):
+    """As the later rows do in a backtest, after a tight series has jumped."""
+    y = 0.05 + Y[:20] / 1e4
+    model, params = garma.Model((0, 0), "kumaraswamy"), np.array([np.log(0.05 / 0.95), 2000])
+    padded, weights = np.r_[y, 0.5], np.r_[np.ones(20), 0]
+    hazard = np.log(2) * (y / 0.05) ** 2000  # the law is Weibull where y^ν is tiny
+    known = np.log(2000 / y * hazard) - hazard
+    assert garma.loglik(model, params, padded, None, weights) == pytest.approx(known.sum())

@@ -25,6 +25,7 @@ from jaxstat.garma.estimator.paths import Origin, check_paths, draw_paths
 from jaxstat.garma.estimator.programs import Sample
 from jaxstat.garma.estimator.regressors import is_dated
 from jaxstat.garma.estimator.specification import Specification
+from jaxstat.garma.estimator.start_up import start_notes
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,6 +127,12 @@ class Backtesting(Fitted):
         spec.check_series(data.y[first], data.X[first])
 
         samples = _windows(data, ends, stride, window, spec.fixed)
+        if window and refit and (collinear := spec.collinear(samples)).any():
+            raise ValueError(
+                f"In the window that ends at {data.timeline.index[ends[collinear][0] - 1]}, some "
+                "regressors are constant or collinear. Use a longer window, or hold their "
+                "coefficients with fixed=."
+            )
         origins, converged = _fit_origins(runtime, samples, spec, refit, parameter_uncertainty)
         seeds = np.random.SeedSequence(as_key(random_state).tolist()).spawn(len(ends))
         quiet = batches.quiet(runtime)
@@ -150,6 +157,8 @@ class Backtesting(Fitted):
         result = Backtest(spec.title, forecasts, params, pd.Series(converged, labels), alpha)
         for note in result.notes:
             warn(note, ConvergenceWarning)
+        for note in start_notes(spec, samples, params.to_numpy()):
+            warn(note)
         return result
 
 

@@ -10,7 +10,7 @@ from jaxstat.frontend.encoding import Encoding
 from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.rows import check_aligned, usable_rows
 from jaxstat.frontend.series import Timeline, as_series
-from jaxstat.frontend.tables import as_numbers, select
+from jaxstat.frontend.tables import as_numbers, is_table, select
 from jaxstat.frontend.warnings import warn
 from jaxstat.garma.estimator.bounds import Bounds
 from jaxstat.garma.estimator.programs import Sample
@@ -67,6 +67,14 @@ class Observed:
         return index, self._later_columns(X, index)
 
     def extended(self, y: Any, X: Any) -> "Observed":
+        """With further rows, given in any form that a fit takes."""
+        encoding: Any = self.regressors.encoding
+        if isinstance(y, str):
+            y, table = _named_series(y, X)
+            X = None if encoding is None else table
+        elif X is None and is_table(y) and getattr(encoding, "left", None) is not None:
+            X = as_frame(y)
+            y = encoding.outcome(X)
         series = one_series(np.atleast_1d(y) if np.isscalar(y) else y)
         check_aligned({"y": y, "X": X})
         usable_rows({"y": series}, None)
@@ -107,6 +115,15 @@ def shared_index(own: pd.Index, of_X: pd.Index, argument: str) -> pd.Index:
     return of_X if is_dated(of_X) and not is_dated(own) else own
 
 
+def _named_series(name: str, X: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """That column of X, and the others."""
+    if X is None:
+        raise ValueError(f"y names the column {name!r}, but there is no X to take it from.")
+    table = as_frame(X)
+    column = select(table, [name], "X")
+    return column, table.drop(columns=column.columns)
+
+
 def _split(
     y: Any, X: Any, formula: str | None
 ) -> tuple[pd.Series, pd.DataFrame | None, Encoding | None]:
@@ -114,12 +131,9 @@ def _split(
     if formula is not None and X is None:  # one frame holds everything
         X = y
         y = None
-    table = None if X is None else as_frame(X)
     if isinstance(y, str):
-        if table is None:
-            raise ValueError(f"y names the column {y!r}, but there is no X to take it from.")
-        y = select(table, [y], "X")
-        table = table.drop(columns=y.columns)
+        y, X = _named_series(y, X)
+    table = None if X is None else as_frame(X)
     encoding: Any = read_encoding(table, formula)
     has_outcome = formula is not None and encoding.left is not None
     if has_outcome == (y is not None):

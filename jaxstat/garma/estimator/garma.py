@@ -21,9 +21,11 @@ from jaxstat.garma.estimator.data import Observed
 from jaxstat.garma.estimator.diagnostics import Diagnostics
 from jaxstat.garma.estimator.forecasting import Forecasting
 from jaxstat.garma.estimator.inference import Inference
+from jaxstat.garma.estimator.programs import Sample
 from jaxstat.garma.estimator.regressors import read_waves
 from jaxstat.garma.estimator.simulating import Simulating
 from jaxstat.garma.estimator.specification import Specification
+from jaxstat.garma.estimator.start_up import start_notes
 from jaxstat.garma.links import location
 from jaxstat.garma.uncertainty import COV_TYPES, Assessment
 
@@ -49,7 +51,8 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         formula: such as "volume ~ rain + C(rule)", for the columns of a frame.
         x_in_ar: whether z_t is g(y_t) − x_t'β, or g(y_t).
         error_scale: "link" for e_t = g(y_t) − g(μ_t), or "data" for y_t − μ_t.
-        condition: how many first values only start the recursion.
+        condition: how many first values only start the recursion. Prefer max(p, q) to the default,
+            which is BTSR's, and biases the fit of a series that stays far from ``y_start``.
         y_start, x_start: the values before the first row. By default g(y_start) is 0, and x_start
             is the mean of the first p rows.
         fixed, init: dicts from parameter names to values to hold, or to start the search at.
@@ -194,7 +197,9 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         params, odds = np.array(found.params), np.asarray(assessment.odds)[:n]
         unfinished = verdict.check_search(spec, found, assessment)
         latest = slice(max(model.condition, n - _ROWS_TO_JUDGE), n)
-        unstable = verdict.root_notes(model, params, location(odds[latest]))
+        doubts = verdict.root_notes(model, params, location(odds[latest]))
+        batch = Sample(data.y[None], data.X[None], np.array([n]), spec.fixed[None])
+        doubts += start_notes(spec, batch, params[None])
         misfit = []
         if not model.law.has_nu or isinstance(model.law, CustomLaw):
             residuals = verdict.quantile_residuals(
@@ -207,7 +212,7 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         self._odds = odds
         self._approximation = assessment.approximation
         self._contributions = np.asarray(assessment.contributions)[:n]
-        self._notes = unfinished + unstable
+        self._notes = unfinished + doubts
         self.params_ = params
         self.param_names_ = spec.names
         criteria = spec.criteria(float(found.loglik), n)
@@ -224,7 +229,7 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
             self._record_inputs(data.regressors.encoding)
         for note in unfinished:
             warn(note, ConvergenceWarning)
-        for note in unstable + misfit:
+        for note in doubts + misfit:
             warn(note)
 
 

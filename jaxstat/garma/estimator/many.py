@@ -1,10 +1,13 @@
 """Many series at once: reading them, and the result."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
@@ -28,6 +31,7 @@ from jaxstat.garma.estimator.regressors import (
     read_waves,
 )
 from jaxstat.garma.estimator.specification import Specification
+from jaxstat.garma.estimator.start_up import start_notes
 
 _SEARCHED = np.array([status.name.lower() for status in Status], object)
 
@@ -38,7 +42,8 @@ class ManyFits(Report):
 
     Attributes:
         status: "converged"; "unfinished" or "diverged" for a search that failed; or "gap",
-            "out of bounds", "too short" or "constant" for a series that was not fitted.
+            "out of bounds", "too short", "constant" or "collinear" (in its regressors) for a
+            series that was not fitted.
         criteria: ``loglik``, ``aic``, ``bic`` and ``hqc``.
     """
 
@@ -79,7 +84,7 @@ class ManyFits(Report):
 
 
 def fit_many(options: Any, runtime: Runtime, Y: Any, X: Any) -> ManyFits:
-    frame = _as_columns(Y)
+    frame = _as_columns(Y, X)
     n_rows, n_series = frame.shape
     regressors, columns = _read_regressors(options, X, frame)
     spec = Specification.of(options, regressors.names, runtime)
@@ -96,10 +101,16 @@ def fit_many(options: Any, runtime: Runtime, Y: Any, X: Any) -> ManyFits:
     usable = np.flatnonzero(status == "")
     if not len(usable):
         spec.bounds.checked(values[0, present[0]], frame.index[present[0]], "The first series")
-        raise ValueError(f"No series of Y can be fitted: {_tally(pd.Series(status))}.")
+        raise _none_usable(status)
 
     columns = columns if columns.ndim == 2 else columns[usable]
     samples = _aligned(unit[usable], columns, firsts[usable], lengths[usable], spec.fixed)
+    own_rows = columns.ndim == 3 or lengths[usable].min() < n_rows
+    if own_rows and (collinear := spec.collinear(samples)).any():
+        status[usable[collinear]] = "collinear"
+        if collinear.all():
+            raise _none_usable(status)
+        usable, samples = usable[~collinear], jax.tree.map(itemgetter(~collinear), samples)
     found = batches.fit_batch(runtime, samples, spec)
     status[usable] = _SEARCHED[found.status]
     params = np.full((n_series, len(spec.names)), np.nan)
@@ -119,11 +130,13 @@ def fit_many(options: Any, runtime: Runtime, Y: Any, X: Any) -> ManyFits:
     if not result.converged.all():
         category = DataWarning if (found.status == Status.CONVERGED).all() else ConvergenceWarning
         warn(f"Not every series was fitted: {_tally(result.status)}. See status.", category)
+    for note in start_notes(spec, samples, found.params):
+        warn(note)
     return result
 
 
-def _as_columns(Y: Any) -> pd.DataFrame:
-    """One series per column. Separate series are aligned by date, or else at their starts."""
+def _as_columns(Y: Any, X: Any) -> pd.DataFrame:
+    """One series per column. Separate series are aligned by their labels, or else at the start."""
     if isinstance(Y, list | tuple) and len(Y) and all(hasattr(one, "__len__") for one in Y):
         nested_matrix = isinstance(Y[0], list | tuple) and len(set(map(len, Y))) == 1
         Y = Y if nested_matrix else dict(enumerate(Y))
@@ -135,15 +148,49 @@ def _as_columns(Y: Any) -> pd.DataFrame:
         frame = _side_by_side(Y)
     else:
         series = {name: one_series(one) for name, one in Y.items()}
-        if all(is_dated(one.index) for one in series.values()):
-            for name, one in series.items():
-                if not (one.index.is_monotonic_increasing and one.index.is_unique):
-                    Timeline.of(one.index, f"series {name!r}")  # which names the fault
-            frame = pd.concat(series, axis=1, sort=True)
-        else:
+        labels = _common_labels({name: one.index for name, one in series.items()}, X)
+        if labels is None:
             frame = _side_by_side(series)
+        else:
+            frame = pd.concat(series, axis=1, sort=True).reindex(labels)
     Timeline.of(frame.index, "Y")
     return frame
+
+
+def _common_labels(indexes: Mapping[Any, pd.Index], X: Any) -> pd.Index | None:
+    """One index for all series: their dates, or other labels that between them number X's rows."""
+    for name, index in indexes.items():
+        if not (index.is_monotonic_increasing and index.is_unique):
+            if is_dated(index):
+                Timeline.of(index, f"series {name!r}")  # which names the fault
+            return None
+    first, *others = indexes.values()
+    labels = first.append(others).unique()
+    of_X = None if X is None or getattr(X, "ndim", None) == 3 else as_frame(X).index
+    if not all(map(is_dated, indexes.values())):
+        numbered = labels.dtype.kind in "iu" and of_X is not None and len(of_X) == len(labels)
+        return labels.sort_values() if numbered else None
+    if not is_dated(labels):
+        raise ValueError("The series of Y have dates of different types. Convert them to one.")
+    if of_X is not None and is_dated(of_X) and labels.isin(of_X).all():
+        return Timeline.of(of_X, "X").index
+    return _calendar(labels.sort_values(), indexes.values())
+
+
+def _calendar(dates: Any, indexes: Iterable[pd.Index]) -> pd.Index:
+    """The dates, with those between them that no series has."""
+    with suppress(ValueError):
+        return Timeline.of(dates, "Y").index
+    for index in indexes:
+        with suppress(ValueError):  # a series with a gap does not show the step
+            step = Timeline.of(index, "Y").step
+            if isinstance(dates, pd.PeriodIndex):
+                calendar = pd.period_range(dates[0], dates[-1])[::step]
+            else:
+                calendar = pd.date_range(dates[0], dates[-1], freq=step)
+            if dates.isin(calendar).all():
+                return calendar
+    return dates
 
 
 def _side_by_side(series: Mapping) -> pd.DataFrame:
@@ -164,6 +211,8 @@ def _read_regressors(options: Any, X: Any, frame: pd.DataFrame) -> tuple[Regress
         raise ValueError("With a formula, X must be one frame that all series share.")
     if each and X.shape[:2] != (n_series, n_rows):
         raise ValueError(f"X must have shape ({n_series}, {n_rows}, columns), not {X.shape}.")
+    if each:  # a short series needs no regressors beyond its ends
+        X = np.where(frame.isna().to_numpy().T[..., None], 0, as_numbers(X, "X"))
     table = None if X is None else as_frame(X.reshape(-1, X.shape[2]) if each else X)
     encoding: Any = read_encoding(table, options.formula)
     if getattr(encoding, "left", None) is not None:
@@ -178,7 +227,7 @@ def _read_regressors(options: Any, X: Any, frame: pd.DataFrame) -> tuple[Regress
     if not each:
         return regressors, regressors.matrix(table, 0, n_rows)
     seasons = batches.repeated(Regressors(None, waves).matrix(None, 0, n_rows), n_series)
-    return regressors, np.concatenate([as_numbers(X, "X"), seasons], axis=2)
+    return regressors, np.concatenate([X, seasons], axis=2)
 
 
 def _faults(
@@ -217,6 +266,10 @@ def _aligned(
         y = np.take_along_axis(unit, rows, 1)
         X = columns[rows] if columns.ndim == 2 else np.take_along_axis(columns, rows[..., None], 1)
     return Sample(y, X, lengths.astype(np.int32), batches.repeated(fixed, count))
+
+
+def _none_usable(status: np.ndarray) -> ValueError:
+    return ValueError(f"No series of Y can be fitted: {_tally(pd.Series(status))}.")
 
 
 def _tally(status: pd.Series) -> str:

@@ -68,12 +68,12 @@ def _draw_parameters(
     free = np.diag(cov) > 0
     root = np.zeros_like(cov)
     root[np.ix_(free, free)] = np.linalg.cholesky(cov[np.ix_(free, free)])
-    required = verdict.largest_roots(model, mean[None], gain) < 1
+    required = verdict.stable_parts(model, mean[None], gain)
     rng = np.random.default_rng(key)
     kept = np.empty((0, len(mean)))
     for _ in range(_MOST_ROUNDS):
         draws = mean + rng.standard_normal((n_draws, len(mean))) @ root.T
-        unstable = (verdict.largest_roots(model, draws, gain) >= 1) & required
+        unstable = required & ~verdict.stable_parts(model, draws, gain)
         kept = np.vstack([kept, draws[~unstable.any(0)]])
         if len(kept) >= n_draws:
             return kept[:n_draws]

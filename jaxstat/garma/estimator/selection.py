@@ -26,8 +26,8 @@ from jaxstat.garma.estimator.specification import (
     parameter_names,
     read_order,
 )
+from jaxstat.garma.estimator.start_up import start_notes
 from jaxstat.garma.families import BY_QUANTILE, FAMILIES
-from jaxstat.garma.links import LINKS
 from jaxstat.garma.model import Model
 
 DEFAULT_ORDERS = tuple(product(range(3), repeat=2))
@@ -93,16 +93,17 @@ def select(
             changes["quantile"] = 0.5
         return build(order=order, family=family, link=link, **changes)
 
-    tables, choices = [], []
+    tables, choices, notes = [], [], []
     for family, link in product(families, links):
         spec = Specification.of(candidate(union, family, link), columns, runtime)
         spec.check_series(data.y, data.X)
         samples = _nested(data, spec, lags)
         found = batches.fit_batch(runtime, samples, spec)
+        notes += start_notes(spec, samples, found.params)
         n_free = np.isnan(samples.fixed).sum(1)
         rows = {
             "family": getattr(family, "name", family),
-            "link": LINKS[spec.model.link],
+            "link": spec.link,
             "order": [(as_order(ar), as_order(ma)) for ar, ma in lags],
             "n_params": n_free,
             **spec.criteria(found.loglik, len(data.y), n_free),
@@ -120,7 +121,10 @@ def select(
             f"{failed} of {len(table)} candidates did not converge, and come last.",
             ConvergenceWarning,
         )
-    return table.reset_index(drop=True), candidate(*choices[table.index[0]])
+    best = candidate(*choices[table.index[0]])
+    if notes and not best.order[0]:  # otherwise its own fit warns
+        warn(f"The candidates with AR terms are at a disadvantage. {notes[0]}")
+    return table.reset_index(drop=True), best
 
 
 def _nested(data: Observed, spec: Specification, lags: list[tuple]) -> Sample:

@@ -16,7 +16,7 @@ from jaxstat.frontend.tables import as_numbers
 from jaxstat.frontend.tracing import Traced, blamed
 from jaxstat.garma.custom import CustomLaw, Family
 from jaxstat.garma.estimator.bounds import Bounds
-from jaxstat.garma.estimator.programs import Search
+from jaxstat.garma.estimator.programs import Sample, Search
 from jaxstat.garma.families import BY_QUANTILE, FAMILIES
 from jaxstat.garma.links import LINKS
 from jaxstat.garma.model import ERROR_SCALES, Model, as_lags
@@ -24,6 +24,8 @@ from jaxstat.garma.uncertainty import COV_TYPES
 
 CRITERIA = "aic", "bic", "hqc"
 _MOST_LAGS, _LONGEST_LAG = 100, 1000
+_BLOCK_FLOATS = 2**20
+_SINGULAR = 1e-12  # an eigenvalue of the Gram matrix of columns of length 1
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,17 @@ class Specification:
         return np.isnan(self.fixed)
 
     @property
+    def link(self) -> str:
+        return LINKS[self.model.link]
+
+    @property
     def title(self) -> str:
         law = self.model.law
         family = law.family.name if isinstance(law, CustomLaw) else law.name
         if quantile := getattr(law, "quantile", None):
             family += f" (quantile {quantile:g})"
         order = as_order(self.model.ar), as_order(self.model.ma)
-        return f"{family} ARMA{order}, {LINKS[self.model.link]} link"
+        return f"{family} ARMA{order}, {self.link} link"
 
     @property
     def fewest_rows(self) -> int:
@@ -91,6 +97,25 @@ class Specification:
             gram = Scaling.of(bool(free[0]), moments).gram(moments)
             names = [self.names[place] for place in np.flatnonzero(free)]
             check_rank(gram, names, "X", "hold its coefficient with fixed=")
+
+    def collinear(self, samples: Sample) -> np.ndarray:
+        """Which of a batch's series have regressors that their own rows do not determine."""
+        count, size, n_columns = samples.X.shape
+        free, first = self.free[1 : 1 + n_columns], self.model.condition
+        if not free.any():
+            return np.zeros(count, bool)
+        smallest, block = [], 1 + _BLOCK_FLOATS // (size * n_columns)
+        for start in range(0, count, block):
+            rows = slice(start, start + block)
+            X = samples.X[rows, first:][..., free]
+            present = (np.arange(first, size) < samples.length[rows, None])[..., None]
+            if self.free[0]:  # the shift makes a constant column exactly zero
+                X = np.concatenate([X - X[:, :1], present], axis=2)
+            X = X * present
+            gram = X.swapaxes(1, 2) @ X
+            norms = np.sqrt(gram.diagonal(0, 1, 2)).clip(1e-150)
+            smallest.append(np.linalg.eigvalsh(gram / norms[:, None] / norms[..., None])[:, 0])
+        return np.concatenate(smallest) < _SINGULAR
 
     def criteria(self, unit_loglik: Any, n_rows: Any, n_free: Any = None) -> dict[str, Any]:
         """The log-likelihood in the user's units, and the criteria, with all n as in BTSR."""

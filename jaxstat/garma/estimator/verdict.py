@@ -43,27 +43,23 @@ def check_search(spec: Specification, found: Fit, assessment: Assessment) -> lis
 
 
 def root_notes(model: Model, params: np.ndarray, mu: np.ndarray) -> list[str]:
-    ar, ma = largest_roots(model, params[None], error_gain(model, mu))[:, 0]
-    notes = []
-    if ar >= 1:
-        notes.append(
-            f"The AR part is not stationary (a root has modulus {1 / ar:.3g}), so forecasts drift "
-            "toward a bound and the usual standard errors may not hold."
-        )
-    if ma >= 1:
-        notes.append(
-            f"The MA part is not invertible (a root has modulus {1 / ma:.3g}), so the fit depends "
-            "on how the recursion starts. Lower the order."
-        )
-    return notes
+    faults = (
+        "The AR part is not stationary (a root has modulus {:.3g}), so forecasts drift toward a "
+        "bound and the usual standard errors may not hold.",
+        "The MA part is not invertible (a root has modulus {:.3g}), so the fit depends on how the "
+        "recursion starts. Lower the order.",
+    )
+    parts = _feedback(model, params[None], error_gain(model, mu))
+    return [
+        fault.format(1 / np.abs(np.roots([1, *-part[0]])).max())
+        for fault, part in zip(faults, parts, strict=True)
+        if not _is_stable(part)[0]
+    ]
 
 
-def largest_roots(model: Model, params: np.ndarray, gain: float) -> np.ndarray:
-    """(2, vectors): the largest inverse root of the AR and of the MA part. Below 1 is stable."""
-    end = params.shape[1] - model.law.has_nu
-    phi = params[:, end - len(model.ma) - len(model.ar) : end - len(model.ma)]
-    theta = params[:, end - len(model.ma) : end]
-    return np.array([_spectral_radius(phi, model.ar), _spectral_radius(-gain * theta, model.ma)])
+def stable_parts(model: Model, params: np.ndarray, gain: float) -> np.ndarray:
+    """(2, vectors): whether the AR part is stationary, and whether the MA part is invertible."""
+    return np.array([_is_stable(part) for part in _feedback(model, params, gain)])
 
 
 def error_gain(model: Model, mu: np.ndarray) -> float:
@@ -127,11 +123,27 @@ def _smallest_eigenvalue(cov: np.ndarray) -> float:
     return np.linalg.eigvalsh(cov / scale / scale[:, None]).min(initial=1)
 
 
-def _spectral_radius(coefficients: np.ndarray, lags: tuple[int, ...]) -> np.ndarray:
-    """Of v_t = Σ c_j v_{t−lag_j}, for each row. Where Σ|c| < 1 proves it stable, that sum."""
-    radius = np.abs(coefficients).sum(1)
-    for row in np.flatnonzero(radius >= 1):
-        polynomial = np.zeros(max(lags) + 1)
-        polynomial[[0, *lags]] = 1, *-coefficients[row]
-        radius[row] = np.abs(np.roots(polynomial)).max()
-    return radius
+def _feedback(model: Model, params: np.ndarray, gain: float) -> list[np.ndarray]:
+    """The AR and the MA part as v_t = Σ c_j v_{t−j}: a row per vector, and a column for every j."""
+    end = params.shape[1] - model.law.has_nu
+    phi = params[:, end - len(model.ma) - len(model.ar) : end - len(model.ma)]
+    theta = params[:, end - len(model.ma) : end]
+    parts = []
+    for coefficients, lags in (phi, model.ar), (-gain * theta, model.ma):
+        parts.append(np.zeros((len(params), max(lags, default=0))))
+        parts[-1][:, np.array(lags, int) - 1] = coefficients
+    return parts
+
+
+def _is_stable(coefficients: np.ndarray) -> np.ndarray:
+    """Whether all partial autocorrelations lie in (−1, 1). Σ|c| < 1 is enough for that."""
+    stable = np.abs(coefficients).sum(1) < 1
+    rows = np.flatnonzero(~stable)
+    rest = coefficients[rows]
+    while rest.size:  # the Durbin-Levinson recursion, backward
+        if not (inside := np.abs(rest[:, -1]) < 1).all():
+            rows, rest = rows[inside], rest[inside]
+        last, rest = rest[:, -1:], rest[:, :-1]
+        rest = (rest + last * rest[:, ::-1]) / (1 - last**2)
+    stable[rows] = True
+    return stable
