@@ -15,7 +15,7 @@ from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import epsilon
 from jaxstat.kernel.kernels import Kernel, parameter
 
-_FEW_INPUTS = 8  # up to here, exact differences are as fast as a matrix product
+FEW_INPUTS = 8  # up to here, exact differences are as fast as a matrix product
 _MATERN = {0.5: [1.0], 1.5: [1.0, 1.0], 2.5: [1 / 3, 1.0, 1.0]}  # highest power first
 
 
@@ -152,7 +152,7 @@ def root(x: Array) -> Array:
 
 
 def _squared_distances(X: Array, Z: Array) -> Array:
-    if X.shape[1] <= _FEW_INPUTS:
+    if X.shape[1] <= FEW_INPUTS:
         return _sum_of_differences(jnp.square, X, Z)
     norms = (X * X).sum(1)[:, None] + (Z * Z).sum(1)
     distances = norms - 2 * X @ Z.T
@@ -160,7 +160,7 @@ def _squared_distances(X: Array, Z: Array) -> Array:
 
 
 def _sum_of_differences(function: Callable, X: Array, Z: Array) -> Array:
-    if X.shape[1] > _FEW_INPUTS:
+    if X.shape[1] > FEW_INPUTS:
         # A loop, as XLA would otherwise store all (n, m, inputs) differences.
         def add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
             return total + function(pair[0][:, None] - pair[1]), None

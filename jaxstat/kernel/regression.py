@@ -15,7 +15,7 @@ from jaxstat.engine.precision import full_precision
 from jaxstat.engine.status import status_of
 from jaxstat.kernel.conjugate_gradients import conjugate_gradients
 from jaxstat.kernel.kernels import Kernel
-from jaxstat.kernel.spaces import Basis, Dual, Space, space_for
+from jaxstat.kernel.spaces import Basis, Dual, Space, space_for, together
 from jaxstat.kernel.validation import loo_path
 
 
@@ -135,9 +135,10 @@ def influence(
     points = jnp.asarray(points, space.X.dtype)
 
     def derivatives(alpha: Array, Y: Array) -> Array:
-        factor = space.factor(alpha)
-        fitted = space.basis.evaluate(space.expand(factor.solve(space.project(Y))), space.X)
-        return space.smoother(factor, points)[:, :, None] * (Y - fitted)[:, None]
+        at_points = space.coordinates(space.basis(points).T)
+        z, z_points = together(space.factor(alpha).solve, space.project(Y), at_points)
+        fitted = space.basis.evaluate(space.expand(z), space.X)
+        return space.row_weights(z_points)[:, :, None] * (Y - fitted)[:, None]
 
     return _by_penalty(derivatives, space, y, alpha)
 

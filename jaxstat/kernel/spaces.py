@@ -166,6 +166,11 @@ class Dual(Space):
         )
 
     def loo_residuals(self, factor: Cholesky, Y: Array) -> Array:
+        if factor.n_tiles == 1:
+            half, inverse = together(
+                factor.forward, self.project(Y), jnp.eye(len(Y), dtype=Y.dtype)
+            )
+            return self._unweighted(inverse.T @ half / jnp.square(inverse).sum(0)[:, None])
         z = factor.solve(self.project(Y))
         return self._unweighted(z / factor.inverse_diagonal()[: len(z), None])
 
@@ -242,8 +247,9 @@ class Primal(Space):
         return z if self.whitener is None else self.whitener.T @ z
 
     def loo_residuals(self, factor: Cholesky, Y: Array) -> Array:
-        coef = self.expand(factor.solve(self.project(Y)))
-        spread = factor.forward(self.coordinates(jnp.eye(len(coef), dtype=coef.dtype)))
+        units = self.coordinates(jnp.eye(self.basis.size(self.X), dtype=Y.dtype))
+        half, spread = together(factor.forward, self.project(Y), units)
+        coef = self.expand(factor.backward(half))
 
         def on_block(values: Array, weights: Array, Y: Array) -> Array:
             leverage = weights * jnp.square(values @ spread.T).sum(1)
@@ -260,6 +266,14 @@ def space_for(kernel: Kernel, X: Array, weights: Array, centres: Array | None = 
     if centres is None and (kernel.rank(X.shape[1]) or len(X)) >= len(X):
         return Dual.of(kernel, X, weights)
     return Primal.of(kernel, X, weights, centres)
+
+
+def together(solve: Callable, first: Array, second: Array) -> list[Array]:
+    """Solve for two sets of columns in one call.
+
+    Under ``vmap`` on a CPU, two LAPACK calls that do not depend on each other can deadlock.
+    """
+    return jnp.hsplit(solve(jnp.hstack([first, second])), [first.shape[1]])
 
 
 def stop_gradient(tree: Any) -> Any:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -88,6 +90,21 @@ def test_float32_under_vmap_with_a_penalty_per_target_and_failure_as_status():
     assert list(fits.status) == [Status.CONVERGED, Status.DIVERGED]
     expected = reference(slice(None), POINTS)
     assert_allclose(rbf_kernel(POINTS, X, 0.5) @ fits.coef[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("centres", [None, X[:12]], ids=["exact", "nystrom"])
+def test_each_solve_waits_for_the_last(centres):
+    """Under vmap on a CPU, two that do not can deadlock."""
+    for function in kernel.ridge, kernel.loo_residuals, partial(kernel.influence, points=POINTS):
+        program = jax.make_jaxpr(partial(function, centres=centres))(GAUSSIAN, X, Y, 0.1)
+        waiting = None  # on the latest step that calls LAPACK
+        for step in program.eqns:
+            inputs = set(map(id, step.invars))
+            if "triangular_solve" in str(step) or "cholesky" in str(step):
+                assert waiting is None or waiting & inputs
+                waiting = set(map(id, step.outvars))
+            elif waiting and waiting & inputs:
+                waiting |= set(map(id, step.outvars))
 
 
 def test_a_linear_map_has_its_powers_as_impulse_response():

@@ -22,6 +22,11 @@ from jaxstat.kernel.estimator.solvers import centre_rows
 from tests.kernel.data import POINTS, WEIGHTS, X, Y, regression
 
 FRAME = pd.DataFrame(X, columns=["âge", "b", "c"])
+GAMMA = 0.5
+
+
+class Subclassed(kernel.Gaussian):
+    pass
 
 
 def peer(kernel="rbf", **options):
@@ -123,6 +128,19 @@ def test_users_functions_and_modules_are_never_stale():
     assert_allclose(pickle.loads(pickle.dumps(ours)).predict(POINTS), expected)
 
 
+def global_kernel(x, z):
+    return jnp.exp(-GAMMA * jnp.sum((x - z) ** 2))
+
+
+def test_a_pickle_notices_that_its_function_has_changed(monkeypatch):
+    saved = pickle.dumps(KernelRidge(global_kernel, alpha=1).fit(X, Y))
+    expected = peer(gamma=GAMMA).fit(X, Y).predict(POINTS)
+    assert_allclose(pickle.loads(saved).predict(POINTS), expected)
+    monkeypatch.setitem(globals(), "GAMMA", 2.0)
+    with pytest.raises(ValueError, match="has changed"):
+        pickle.loads(saved)
+
+
 def test_influence_and_draws_follow_the_smoother():
     model = KernelRidge(alpha=0.3).fit(X, Y)
     inverse = np.linalg.inv(rbf_kernel(X) + 0.3 * np.eye(len(X)))
@@ -157,6 +175,11 @@ def test_a_band_is_wide_far_from_the_data():
     assert_allclose(upper - lower, np.tile(4 * np.sqrt((Y**2).mean(0)), 5))
 
 
+def test_a_band_is_as_wide_there_if_the_kernel_is_precomputed():
+    band = KernelRidge("precomputed").fit(rbf_kernel(X), Y).bootstrap(rbf_kernel(POINTS + 100, X))
+    assert_allclose(band.conf_int().upper, np.tile(2 * np.sqrt((Y**2).mean(0)), 5))
+
+
 def test_containers_units_and_missing_rows_change_nothing():
     model = KernelRidge(standardize=True)
     expected = model.fit(X, Y).predict(X)
@@ -181,6 +204,13 @@ def test_the_names_of_levels_change_nothing():
 def test_doubtful_fits_say_why():
     with pytest.warns(DataWarning, match="'x0'.*standardize"):
         KernelRidge(alpha=1).fit(X * [1000, 1, 1], Y)
+    for options, units in ({}, [0.01, 1, 1]), ({"gamma": "median"}, [1, 1e3, 1e3]):
+        with pytest.warns(DataWarning, match=r"\['x0'\] vary little"):
+            KernelRidge(alpha=1, **options).fit(X * units, Y)
+    with pytest.warns(DataWarning, match=r"\['x0'\] vary little"):
+        KernelRidge("linear").fit(X * [1, 1e6, 1e6], Y)
+    with pytest.warns(DataWarning, match="copies"):
+        KernelRidge(alphas=[0.1]).fit(np.tile(X[:20], (2, 1)), np.tile(Y[:20], (2, 1)))
     with pytest.warns(DataWarning, match="worse than a constant"):
         KernelRidge().fit(X, Y + 1000)
     with pytest.warns(DataWarning, match="Nyström"):
@@ -203,6 +233,9 @@ def test_a_huge_exact_fit_is_refused_at_once():
         ({"gamma": -1}, "gamma"),
         ({"solver": "exact", "n_centres": 5}, "n_centres"),
         ({"kernel": "linear", "scales": [1, 2]}, "has none"),
+        ({"kernel": Subclassed(), "scales": [1, 2]}, "has none"),
+        ({"kernel_params": {"gamma": 3}}, "kernel_params"),
+        ({"kernel": "chi2"}, "negative.*'x0'"),
         ({"kernel": "precomputed"}, "square"),
         ({"kernel": kernel.Gaussian([1, 2])}, "3 inputs"),
         ({"kernel": kernel.Gaussian(), "gamma": 1}, "gamma goes"),

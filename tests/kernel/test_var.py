@@ -88,6 +88,11 @@ def test_forecasts_keep_dates_and_units_and_survive_pickling():
     shocks = model.simulate(5, n_paths=20)[:, 0] - model.skeleton(5).to_numpy()[0]
     residuals = (model.loo_residuals() - model.loo_residuals().mean()).to_numpy()
     assert np.abs(shocks[:, None] - residuals).max(2).min(1).max() < 1e-8
+    # So does the second, to scikit-learn's fit at the first.
+    paths = (model.simulate(5, n_paths=20) - SERIES.mean().values) / SERIES.std(ddof=0).values
+    peer = KernelRidge(kernel="rbf", gamma=0.3, alpha=0.1).fit(STANDARD[:-1], STANDARD[1:])
+    shocks = (paths[:, 1] - peer.predict(paths[:, 0])) * SERIES.std(ddof=0).values
+    assert np.abs(shocks[:, None] - residuals).max(2).min(1).max() < 1e-8
     assert model.plot_forecast(5)[1].get_ylabel() == "cost $ <b>"
     assert model.plot_lag_matrices().shape == model.plot_impulse_response(4).shape == (2, 2)
 
@@ -112,6 +117,7 @@ def test_lags_never_span_two_series_or_a_gap():
     ):
         pd.testing.assert_frame_equal(other.forecast(5), model.forecast(5))
     assert len(model.predict()) == 69 + 78
+    assert_allclose(clone(FIXED).fit(long, groups="site").predict(long), model.predict())
     assert_allclose(model.forecast(5, history="north"), model.forecast(5).loc["north"])
 
 
@@ -154,6 +160,7 @@ def test_constant_trending_and_explosive_series_say_what_they_are():
         (SERIES.shift(), "column 'a'.*drop"),
         (SERIES.assign(a="x"), "'a'.*numbers"),
         ([SERIES, SERIES[["a"]]], "lacks"),
+        (SERIES.assign(site=["north", None] * 75).set_index("site", append=True), "no label"),
     ],
 )
 def test_bad_series_are_named(series, message):

@@ -1,6 +1,7 @@
 """What a fitted autoregression says about the future: forecasts and impulse responses."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -158,7 +159,7 @@ class Forecaster(KernelEstimator):
                 raise ValueError(
                     f"history must be data, or one of the keys {keys}, not {history!r}."
                 )
-            return Panel({None: fitted.series[history]}, fitted.columns, fitted.by_name)
+            return replace(fitted, series={None: fitted.series[history]})
         return Panel.read(history, None, "drop", "history", fitted)
 
     def _one(self, history: Any) -> tuple[Panel, Hashable]:

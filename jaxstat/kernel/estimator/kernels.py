@@ -31,6 +31,8 @@ def choose_kernel(
     params: dict | None = None,
 ) -> Kernel:
     """A kernel, from a module, a function of two rows, or a name with scikit-learn's options."""
+    if params and (isinstance(choice, Kernel) or not callable(choice)):
+        raise ValueError("kernel_params goes with a function of two rows, not a name or a module.")
     if callable(choice):
         if gamma is not None:
             raise ValueError("gamma goes with a kernel's name. Set your kernel's own parameters.")
@@ -63,6 +65,10 @@ def is_distance_name(choice: Any) -> bool:
     return isinstance(choice, str) and choice in _DISTANCES
 
 
+def is_named(choice: Any, name: str) -> bool:
+    return isinstance(choice, str) and choice == name
+
+
 def has_part(kernel: Kernel, kind: Any) -> bool:
     def is_one(node: Any) -> bool:
         return isinstance(node, kind)
@@ -71,7 +77,7 @@ def has_part(kernel: Kernel, kind: Any) -> bool:
 
 
 def has_length_scale(kernel: Kernel) -> bool:
-    return has_part(kernel, Stationary)
+    return any(map(_is_stationary, jax.tree.leaves(kernel, is_leaf=_is_stationary)))
 
 
 def stretched(kernel: Kernel, factor: float) -> Kernel:
@@ -90,11 +96,10 @@ def frozen(kernel: Kernel, units: np.ndarray) -> Kernel:
 
     ``units`` are what each input has been divided by. A period stays in the data's own units.
     """
-    kind = type(kernel)
     if not isinstance(kernel, Kernel):
         raise TypeError(f"A kernel's parts must be kernels too, not {kernel!r}.")
     if isinstance(kernel, kernels.Sum | kernels.Product):
-        return kind(frozen(kernel.first, units), frozen(kernel.second, units))
+        return type(kernel)(frozen(kernel.first, units), frozen(kernel.second, units))
     if isinstance(kernel, kernels.OnColumns):
         if not kernel.columns or not all(-len(units) <= c < len(units) for c in kernel.columns):
             raise ValueError(f"OnColumns has columns {kernel.columns}, of {len(units)} inputs.")
@@ -102,7 +107,7 @@ def frozen(kernel: Kernel, units: np.ndarray) -> Kernel:
     if isinstance(kernel, kernels.Mapped):
         transform = _Call.of(kernel.transform, len(units), 1, "on one row")
         return kernels.Mapped(frozen(kernel.kernel, np.ones(transform.traced.shape)), transform)
-    if isinstance(kernel, kernels.Function) or not kind.__module__.startswith("jaxstat."):
+    if isinstance(kernel, kernels.Function) or not _is_built_in(kernel):
         pair = kernel.function if isinstance(kernel, kernels.Function) else _OnePair(kernel)
         function = _Call.of(pair, len(units), 2, "on two rows")
         if function.traced.shape != (1,):
@@ -178,7 +183,12 @@ def _check_parameters(kernel: Kernel, n_inputs: int) -> None:
 
 
 def _is_stationary(node: Any) -> bool:
-    return isinstance(node, Stationary)
+    return isinstance(node, Stationary) and _is_built_in(node)
+
+
+def _is_built_in(kernel: Kernel) -> bool:
+    """A user's subclass is traced as a function, which hides its parameters."""
+    return type(kernel).__module__.startswith("jaxstat.")
 
 
 def _direction(x: jax.Array) -> jax.Array:

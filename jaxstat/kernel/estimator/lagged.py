@@ -36,6 +36,7 @@ class Panel:
     series: dict[Hashable, Series]
     columns: pd.Index
     by_name: bool
+    group_column: str | None = None  # which splits later tables too, if they have it
 
     @classmethod
     def read(
@@ -43,6 +44,9 @@ class Panel:
     ) -> "Panel":
         """Columns are matched to those of ``like``, or else of the first series."""
         found = {}
+        group_column = groups if isinstance(groups, str) else None
+        if like and like.group_column and like.group_column in getattr(data, "columns", ()):
+            groups = like.group_column
         for key, part in _split(data, groups, argument).items():
             name = argument if key is None else f"{argument} {key!r}"
             frame = as_series(part, name)
@@ -57,7 +61,7 @@ class Panel:
             found[key] = Series(_numbers(frame, missing, name), Timeline.of(frame.index, name))
         if like is None or not found:
             raise ValueError(f"{argument} is empty.")
-        return cls(found, like.columns, like.by_name)
+        return cls(found, like.columns, like.by_name, group_column)
 
     def standardiser(self) -> Standardiser:
         values = np.concatenate([one.values for one in self.series.values()])
@@ -120,6 +124,10 @@ def _split(data: Any, groups: Any, argument: str) -> Mapping[Hashable, Any]:
                 "and pass groups if it holds several series."
             )
         others = [level for level, is_date in enumerate(dated) if not is_date]
+        if any((data.index.codes[level] < 0).any() for level in others):
+            raise ValueError(
+                f"In the index of {argument}, some rows have no label for their series."
+            )
         parts = data.groupby(level=others if len(others) > 1 else others[0], sort=False)
         return {key: part.droplevel(others) for key, part in parts}
     if isinstance(data, list | tuple):

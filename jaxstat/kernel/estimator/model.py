@@ -13,11 +13,12 @@ from jaxstat.engine import Status
 from jaxstat.frontend.padding import capacity, pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.kernel.conjugate_gradients import conjugate_gradients
-from jaxstat.kernel.estimator.kernels import check_symmetric, has_part
+from jaxstat.kernel.estimator.kernels import check_symmetric, has_length_scale, has_part
 from jaxstat.kernel.estimator.selection import Choice
 from jaxstat.kernel.estimator.solvers import Rows, Solver, indefinite
 from jaxstat.kernel.estimator.tuning import Candidate
-from jaxstat.kernel.kernels import Function, Kernel
+from jaxstat.kernel.families import Linear
+from jaxstat.kernel.kernels import Function, Kernel, Mapped, Precomputed
 from jaxstat.kernel.spaces import Basis, Dual, Primal, Space
 
 _FALKON = 1e-7, 100  # the relative residual to reach, and the most steps
@@ -66,17 +67,20 @@ class Model:
     terms: list[Term] = field(default_factory=list)
     systems: list[System] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    probes: list[tuple[Kernel, np.ndarray]] = field(default_factory=list)  # of users' kernels
 
     @classmethod
     def fit(cls, solver: Solver, rows: Rows, choices: Sequence[Choice]) -> "Model":
         groups = list(_groups(choices))
         for candidate, _ in groups:
             solver.check_room(candidate.kernel, rows, candidate.rank)
-            if has_part(candidate.kernel, Function):
-                few = rows.X[np.linspace(0, rows.n - 1, 16).astype(int)]
-                check_symmetric(solver.runtime.run(Program.of(_gram), candidate.kernel, few))
         any_dual = any(solver.is_dual(one.kernel, rows, one.rank) for one, _ in groups)
         model = cls(rows.padded(any_dual), solver.runtime, pd.DataFrame())
+        for candidate, _ in groups:
+            if has_part(candidate.kernel, Function | Mapped | Precomputed):
+                values = model._probe(candidate.kernel)
+                check_symmetric(values)
+                model.probes.append((candidate.kernel, values))
         alphas = np.array([choice.alpha for choice in choices])
         names = np.empty(len(choices), object)
         for candidate, targets in groups:
@@ -89,6 +93,26 @@ class Model:
             "error": [one.error for one in choices],
         }
         return replace(model, choices=pd.DataFrame(table))
+
+    def __setstate__(self, state: dict) -> None:
+        """A pickle names a user's function, which may since have changed."""
+        self.__dict__.update(state)
+        for kernel, values in self.probes:
+            if np.abs(self._probe(kernel) - values).max() > 1e-6 * np.abs(values).max():
+                raise ValueError(
+                    "The kernel's function, or a global that it reads, has changed since this "
+                    "model was fitted. Restore it, or fit again."
+                )
+
+    @property
+    def fades(self) -> bool:
+        """Whether the fit may go to 0 far from the data, as when k(x, x) is the same for all x."""
+        diagonals = (
+            np.diag(values) for kernel, values in self.probes if not has_part(kernel, Linear)
+        )
+        return has_length_scale(self.terms[0].basis.kernel) or any(
+            np.allclose(diagonal, diagonal[0], atol=0) for diagonal in diagonals
+        )
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.in_chunks(Program.of(evaluate, hot=True), X)
@@ -137,6 +161,11 @@ class Model:
                 weights = np.asarray(smoother)[: self.rows.n, : place.stop - place.start, None]
                 values[:, place, system.targets] = weights * self.residuals[:, None, system.targets]
         return values
+
+    def _probe(self, kernel: Kernel) -> np.ndarray:
+        """The kernel matrix of a few rows."""
+        few = self.rows.X[np.linspace(0, self.rows.n - 1, 16).astype(int)]
+        return self.runtime.run(Program.of(_gram), kernel, few)
 
     def _add_term(
         self, solver: Solver, candidate: Candidate, targets: np.ndarray, alphas: np.ndarray

@@ -15,17 +15,12 @@ from jaxstat.frontend.tables import as_table, row_labels
 from jaxstat.kernel.estimator import selection
 from jaxstat.kernel.estimator.bands import Band, draw_band
 from jaxstat.kernel.estimator.base import KernelEstimator, shared_or_each
-from jaxstat.kernel.estimator.kernels import (
-    choose_kernel,
-    frozen,
-    has_length_scale,
-    is_distance_name,
-    stretched,
-)
+from jaxstat.kernel.estimator.kernels import choose_kernel, frozen, stretched
 from jaxstat.kernel.estimator.model import Model
-from jaxstat.kernel.estimator.samples import Inputs, Sample, is_precomputed, read_sample
+from jaxstat.kernel.estimator.notes import notes_on_tuning, notes_on_units
+from jaxstat.kernel.estimator.samples import Inputs, is_precomputed, read_sample
 from jaxstat.kernel.estimator.solvers import Solver
-from jaxstat.kernel.estimator.tuning import Candidate, score
+from jaxstat.kernel.estimator.tuning import score
 
 _MOST_WEIGHTS = 2 * 10**9  # rows times points: past this a band takes many minutes
 
@@ -112,7 +107,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             everyone = np.ones(len(sample.targets), bool)
             candidates = grid.candidates(frozen(kernel, units), rows, everyone, scales)
             facts = {"Rows": sample.describe()}
-            notes = self._scale_notes(sample)
+            notes = notes_on_units(self, kernel, sample)
             errors = None
 
             if grid.given is not None and len(candidates) == 1:
@@ -126,7 +121,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
                 facts["Tuned by"] = score(solver, sample.validation(self.cv), candidates)
                 choices = selection.winners(candidates)
                 notes += selection.doubts(candidates, sample.targets, rows.Y)
-                notes += self._fit_notes(sample, candidates)
+                notes += notes_on_tuning(self, sample, candidates)
                 errors = selection.error_table(candidates, sample.targets, sample.outputs.scale)
             model = Model.fit(solver, rows, choices)
 
@@ -198,13 +193,13 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             )
         spread, deviations = draw_band(self._model, points, n_draws, as_key(random_state), debias)
         labels = self._labels(X)
-        fades = has_length_scale(self._model.terms[0].basis.kernel)
+        slack = 2 * self._model.fades * spread.unexplained * self._outputs.scale
         draws = self._outputs.undo(spread.estimate + deviations).reshape(n_draws, -1)
         return Band(
             pd.Series(self._outputs.undo(spread.estimate).ravel(), labels),
             pd.Series((spread.stderr * self._outputs.scale).ravel(), labels),
             pd.Series(spread.df.ravel(), labels),
-            pd.Series((2 * fades * spread.unexplained * self._outputs.scale).ravel(), labels),
+            pd.Series(slack.ravel(), labels),
             pd.DataFrame(draws, columns=labels),
             self._inputs.table(points),
             bool(debias),
@@ -220,29 +215,3 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         if self._one_target:
             return points
         return pd.MultiIndex.from_product([points.to_flat_index(), self._targets])
-
-    def _scale_notes(self, sample: Sample) -> list[str]:
-        """The default gamma is meant for columns of unit spread."""
-        if not is_distance_name(self.kernel) or self.gamma is not None or self.scales is not None:
-            return []
-        spreads = sample.rows.X[:: 1 + sample.rows.n // 2048].std(0)
-        if not spreads.any() or 0.01 < spreads.max() < 10:
-            return []
-        return [
-            f"The default gamma suits columns with a standard deviation near 1, but the widest, "
-            f"{sample.inputs.encoding.names[spreads.argmax()]!r}, has {spreads.max():.3g}. Pass "
-            "standardize=True, or set gamma."
-        ]
-
-    def _fit_notes(self, sample: Sample, candidates: list[Candidate]) -> list[str]:
-        Y = sample.rows.Y
-        weights = sample.rows.weights
-        spread = np.average((Y - np.average(Y, 0, weights)) ** 2, 0, weights)
-        errors = np.min([candidate.least for candidate in candidates], axis=0)
-        poor = sample.targets[(errors > (1.1 + 10 / len(Y)) * spread) & (spread > 0)]
-        if self.standardize or poor.empty:
-            return []
-        return [
-            f"The fit predicts {list(poor[:10])} worse than a constant would. As in scikit-learn, "
-            "it has no intercept and shrinks towards 0: pass standardize=True."
-        ]

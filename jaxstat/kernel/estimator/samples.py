@@ -14,7 +14,7 @@ from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import to_numpy
 from jaxstat.frontend.tables import as_numbers, column_names
 from jaxstat.frontend.units import read_units
-from jaxstat.kernel.estimator.kernels import check_symmetric
+from jaxstat.kernel.estimator.kernels import check_symmetric, is_named
 from jaxstat.kernel.estimator.solvers import Rows, Standardiser
 from jaxstat.kernel.estimator.tuning import Validation
 from jaxstat.kernel.kernels import Precomputed
@@ -29,6 +29,7 @@ class Inputs:
     standardiser: Standardiser
     kept: np.ndarray  # which of the user's rows were fitted
     precomputed: bool
+    non_negative: bool  # whether the kernel is defined for such inputs alone
 
     def read(self, X: Any) -> np.ndarray:
         return self.convert(encode_new(self.encoding, X))
@@ -36,7 +37,13 @@ class Inputs:
     def convert(self, matrix: np.ndarray) -> np.ndarray:
         if self.precomputed:
             return Precomputed.rows(matrix if self.kept.all() else matrix[:, self.kept])
-        return self.standardiser.apply(matrix)
+        inputs = self.standardiser.apply(matrix)
+        if self.non_negative and (negative := (inputs < 0).any(0)).any():
+            raise ValueError(
+                'kernel="chi2" takes no negative values, and so no standardize, but column '
+                f"{self.encoding.names[negative.argmax()]!r} has some."
+            )
+        return inputs
 
     def units(self, inputs: np.ndarray) -> np.ndarray:
         return np.ones(inputs.shape[1]) if self.precomputed else self.standardiser.scale
@@ -88,7 +95,7 @@ class Sample:
 
 
 def is_precomputed(kernel: Any) -> bool:
-    return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
+    return isinstance(kernel, Precomputed) or is_named(kernel, "precomputed")
 
 
 def read_sample(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Sample:
@@ -127,7 +134,7 @@ def read_sample(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Sample:
         named = isinstance(y_read, pd.DataFrame)
         targets = column_names(y_read) if named else [f"y{j}" for j in range(Y.shape[1])]
     scaled = Standardiser.of(matrix, units.weights, estimator.standardize and not precomputed)
-    inputs = Inputs(encoding, scaled, units.kept, precomputed)
+    inputs = Inputs(encoding, scaled, units.kept, precomputed, is_named(estimator.kernel, "chi2"))
     outputs = Standardiser.of(Y, units.weights, estimator.standardize)
     rows = Rows(inputs.convert(matrix), outputs.apply(Y), units.weights, units.n_rows)
     return Sample(

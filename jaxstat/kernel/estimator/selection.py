@@ -50,7 +50,7 @@ class Grid(NamedTuple):
 
 def read_scales(scales: Any, kernels: Sequence[Kernel]) -> np.ndarray:
     if not any(map(has_length_scale, kernels)):
-        raise ValueError("scales multiplies length scales, but this kernel has none.")
+        raise ValueError("scales multiplies built-in length scales, but this kernel has none.")
     return read_positive("scales", scales)
 
 

@@ -1,16 +1,18 @@
 """Simulating a fitted autoregression, in standardised units, with or without refitting it."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.custom_batching import sequential_vmap
 
 from jaxstat import engine
-from jaxstat.engine.rows import on_cpu
+from jaxstat.engine.rows import cut, on_cpu
 from jaxstat.frontend.draws import run_draws
 from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.padding import pad_weights
@@ -18,8 +20,10 @@ from jaxstat.frontend.runtime import Program
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 from jaxstat.kernel.autoregression import iterate, regenerate, resample
 from jaxstat.kernel.estimator.model import Model, Term, evaluate
+from jaxstat.kernel.families import FEW_INPUTS, Stationary
 
 _EXPLODED = 1e8  # standard deviations
+_SLICES = 4  # of the centres. With 16, XLA no longer fuses them.
 
 
 class _World(NamedTuple):
@@ -103,9 +107,34 @@ def _skeleton(terms: list[Term], state: Any, shocks: Any) -> Any:
 
 def _path(key: Any, world: _World, *, steps: int) -> Any:
     shocks = resample(key, world.residuals, steps, world.n)
-    return jax.vmap(lambda impulse: _skeleton(world.terms, world.state, shocks.at[0].add(impulse)))(
+
+    def predict(X: Any) -> Any:
+        return reduce(add, (_folded(term, X) for term in world.terms))
+
+    return jax.vmap(lambda impulse: iterate(predict, world.state, shocks.at[0].add(impulse)))(
         world.impulses
     )
+
+
+def _folded(term: Term, X: Any) -> Any:
+    """A term's values, for two variables on a CPU, without a product's stored kernel matrix.
+
+    XLA adds up the slices as it computes them. The variables travel as one complex number, or each
+    would have the kernel computed again. With a single variable, XLA fuses the product itself.
+    """
+    basis, coef = term
+    is_elementwise = isinstance(basis.kernel, Stationary) and X.shape[1] <= FEW_INPUTS
+    if not (on_cpu() and is_elementwise and coef.shape[1] == 2):
+        return basis.evaluate(coef, X)
+
+    def weighted(centres: Any, coef: Any) -> Any:
+        values = basis.kernel(X, centres)
+        return lax.complex(values * coef[:, 0], values * coef[:, 1])
+
+    assert basis.centres is not None
+    slices = cut(basis.centres, _SLICES, "edge"), cut(coef, _SLICES, "constant")
+    total = reduce(add, map(weighted, *slices)).sum(1)
+    return jnp.stack([total.real, total.imag], axis=1)
 
 
 def _coefficients(space: Any, alpha: Any, Y: Any) -> Any:
