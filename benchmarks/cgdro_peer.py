@@ -84,9 +84,9 @@ def coefficients(moment, X, theta):
     raise RuntimeError("Newton's method did not converge.")
 
 
-def weights(U, theta, gradient, inverse, start):
+def weights(U, theta, gradient, inverse, start, bonus=0):
     """The simplex programme of a draw."""
-    P, b = U.T @ inverse @ U, U.T @ (inverse @ gradient - theta)
+    P, b = U.T @ inverse @ U, U.T @ (inverse @ gradient - theta) - bonus
     return minimize(
         lambda x: (x @ P @ x / 2 + b @ x, P @ x + b),
         start,
@@ -146,12 +146,24 @@ def analyse(X, y, sources, X_target, splits, noise, alpha=0.05, alpha0=0.01, tol
     C = np.array([np.atleast_2d(np.cov(rows)) / N for rows in on_target])
     C += np.einsum("ca,lab,cb->cl", h, on_sources, h)[:, :, None] * np.eye(L)
 
+    # Noise in a source's moments lowers its risk, once in the estimate and again in a draw.
+    whitened = np.array(
+        [(G - A - (G - A).mean(0)) @ np.linalg.cholesky(inverse) for A, _ in terms]
+    ).reshape(L, -1)
+    bias = whitened @ whitened.T / (N * (N - 1)) + np.diag(
+        np.einsum("ab,lab->l", inverse, on_sources)
+    )
+    unbiased = gamma
+    for _ in range(3):
+        unbiased = weights(U, theta, gradient, inverse, gamma, bias @ unbiased)
+    bonus = bias @ unbiased + np.einsum("ab,lab->l", inverse, inflated) * unbiased
+
     lower, upper = np.full(p, np.inf), np.full(p, -np.inf)
     for normals in chain([np.zeros((L, p))], noise):
         move = np.einsum("lab,lb->la", roots, normals)
         if (np.abs(move) > limit).any():
             continue
-        drawn = weights(U + move.T, theta, gradient, inverse, gamma)
+        drawn = weights(U + move.T, theta, gradient, inverse, gamma, bonus * normals.any())
         centres = contrasts @ coefficients(U @ drawn, design, theta)
         reach = -ndtri((alpha - alpha0) / 2) * np.sqrt(C @ drawn @ drawn)
         lower, upper = np.minimum(lower, centres - reach), np.maximum(upper, centres + reach)

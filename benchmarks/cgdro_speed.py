@@ -21,7 +21,13 @@ def simulate(seed, *, sources, rows, target_rows, columns, classes, shared=0):
 def ours(data, device, *, n_draws):
     from jaxstat import CGDRO
 
-    table = CGDRO(device=device, progress=False).fit(**data).infer(n_draws).summary().to_frame()
+    table = (
+        CGDRO(device=device, progress=False)
+        .fit(**data)
+        .infer(n_draws, method="perturbation")
+        .summary()
+        .to_frame()
+    )
     return table[["estimate", "lower", "upper"]].to_numpy().T
 
 
@@ -80,7 +86,33 @@ def case(name, n_draws=500, n_timed=None, rounds=5, gpu_sized=False, **shape):
     )
 
 
+def fitted(seed):
+    from jaxstat import CGDRO
+
+    shape = {"sources": 5, "rows": 2000, "target_rows": 20_000, "columns": 20, "classes": 3}
+    return CGDRO(progress=False).fit(**simulate(seed, **shape))
+
+
+def table(model, device=None, *, method, p_values):
+    """The two methods' intervals differ, so only the estimates are compared."""
+    result = model.set_params(device=device or model.device).infer(method=method)
+    result.test() if p_values else result.conf_int()
+    return model.params_
+
+
+def profile_case(name, p_values):
+    return Case(
+        name,
+        f"profile intervals {'and p-values ' * p_values}for the 42 coefficients of cgdro-standard",
+        fitted,
+        partial(table, method="profile", p_values=p_values),
+        {"the union": partial(timed, partial(table, method="perturbation", p_values=p_values))},
+    )
+
+
 CASES = [
+    profile_case("cgdro-profile-intervals", False),
+    profile_case("cgdro-profile-tests", True),
     case(
         "cgdro-standard", rounds=7, sources=5, rows=2000, target_rows=20_000, columns=20, classes=3
     ),

@@ -51,9 +51,13 @@ class Partition(NamedTuple):
         return value + ridge @ theta / 2, gradient + ridge, hessian + jnp.diag(self.penalty)
 
     def hessian(self, theta: Array) -> Array:
-        """Summed in float32, for many θ at once."""
-        rough = partial(logit.derivatives, self.coef(theta), rough=True)
-        return self.rows.sum(lambda *block: rough(*block)[2]) + jnp.diag(self.penalty)
+        """To float32 within each block, for many θ at once."""
+
+        def on_block(*block: Array) -> Array:
+            narrow = (x.astype(jnp.float32) for x in (self.coef(theta), *block))
+            return logit.derivatives(*narrow)[2].astype(theta.dtype)
+
+        return self.rows.sum(on_block) + jnp.diag(self.penalty)
 
     def hessian_slopes(self, theta: Array, directions: Array) -> Array:
         """(m, p, p): the Hessian's derivative along each of the (m, p) directions, to float32."""

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_STEPS = 4 * 0.4 ** np.arange(8)  # every line search tries all of these
+_STEPS = 3 * 0.35 ** np.arange(6)  # every line search tries all of these
 _MAX_ITERATIONS = 100
+_HORIZON = 50  # iterations over which a start's last gain is extended
 _PATIENCE = 3  # iterations in a row without progress
 
 
@@ -38,8 +39,8 @@ def climb(height: Callable, starts: Array, reach: Array, tolerance: Array) -> Ar
         values, pull_back, feasible = jax.vjp(lambda x: height(x)[::-1], points, has_aux=True)
         return feasible, values, jnp.nan_to_num(pull_back(jnp.ones_like(values))[0])
 
-    def advance(loop: tuple[Array, _State]) -> tuple[Array, _State]:
-        count, state = loop
+    def advance(loop: tuple[Array, Array, _State]) -> tuple[Array, Array, _State]:
+        count, waited, state = loop
         direction = (state.inverse * state.slopes).sum(1)
         trials = state.points[:, None] + steps[:, None] * direction[:, None]
         feasible, values = (x.reshape(len(steps), m) for x in height(trials.reshape(L, -1)))
@@ -64,7 +65,12 @@ def climb(height: Callable, starts: Array, reach: Array, tolerance: Array) -> Ar
 
         # The value is another function inside, and a failed step needs a new direction.
         restart, idle = entered | ~(gain > 0) | (count == 0), state.idle + 1
-        idle = jnp.where(gain > jnp.where(now_feasible, tolerance, 1e-3), 0, idle)
+        progress = gain > jnp.where(now_feasible, tolerance, 1e-3)
+        idle = jnp.where(progress, 0, idle)
+        # A start that could not catch up with the best at this pace holds nobody back.
+        best = jnp.where(now_feasible, now_values, -jnp.inf).max()
+        hopeful = jnp.where(now_feasible, now_values + _HORIZON * gain >= best, gain > 0.03)
+        waited = jnp.where((progress & (hopeful | jnp.isinf(best))).any(), 0, waited + 1)
         length = (
             reach
             * 0.03 ** (idle - (count == 0)).clip(0)
@@ -72,16 +78,18 @@ def climb(height: Callable, starts: Array, reach: Array, tolerance: Array) -> Ar
         )
         inverse = jnp.where(restart, eye * length, inverse)
         fresh = restart | (state.fresh & ~curved)
-        return count + 1, _State(
-            state.points + move, now_feasible, now_values, slopes, inverse, fresh, idle
+        return (
+            count + 1,
+            waited,
+            _State(state.points + move, now_feasible, now_values, slopes, inverse, fresh, idle),
         )
 
-    def unfinished(loop: tuple[Array, _State]) -> Array:
-        return (loop[0] < _MAX_ITERATIONS) & (loop[1].idle.min() < _PATIENCE)
+    def unfinished(loop: tuple[Array, Array, _State]) -> Array:
+        return (loop[0] < _MAX_ITERATIONS) & (loop[1] < _PATIENCE)
 
     # The first iteration stands still and fills the state in, so `height` is compiled only there.
     zeros, no = jnp.zeros(m, starts.dtype), jnp.zeros(m, bool)
     first = _State(starts, no, zeros - jnp.inf, 0 * starts, 0 * eye * zeros, no, zeros)
-    _, last = lax.while_loop(unfinished, advance, (jnp.zeros((), jnp.int32), first))
+    *_, last = lax.while_loop(unfinished, advance, (0, 0, first))
     eligible = last.feasible == last.feasible.any()
     return last.points[:, jnp.where(eligible, last.values, -jnp.inf).argmax()]

@@ -27,7 +27,7 @@ def test_the_whole_analysis_matches_plain_numpy(design):
     data = design.sample(0)
     model = CGDRO().fit(**data)
     expected = peer.analyse(*data.values(), *randomness(data, model.n_repeats_, 100), tol=1e-10)
-    table = model.infer(100).test()
+    table = model.infer(100, method="perturbation").test()
     assert model.n_repeats_ > 1
     assert_allclose(table[["estimate", "lower", "upper"]].T, expected, atol=3e-5)
     assert_allclose(model.params_, expected[0], atol=3e-5)

@@ -26,7 +26,10 @@ def test_true_values_of_the_designs(design, theta, gamma):
 
 
 def test_the_union_covers_at_a_near_tie_where_wald_does_not():
-    intervals = {"union": lambda fit: fit, "wald": lambda fit: fit.infer(method="wald")}
+    intervals = {
+        "union": lambda fit: fit.infer(method="perturbation", random_state=fit.random_state),
+        "wald": lambda fit: fit.infer(method="wald"),
+    }
     estimator = CGDRO(fit_intercept=False)
     study = coverage(designs.near_tied(), estimator, 120, intervals=intervals)
     first = study.to_frame().xs("x0", level="parameter")

@@ -49,7 +49,10 @@ def test_the_p_value_at_an_end_is_alpha(method, alpha, alternative, end):
 
 def test_p_values_stop_at_alpha0():
     assert inferred().test("x0", value=50)["p_value"].item() == 0.01
-    assert model().infer(alpha0=0.001).test("x0", value=50)["p_value"].item() == 0.001
+    assert (
+        model().infer(method="perturbation", alpha0=0.001).test("x0", value=50)["p_value"].item()
+        == 0.001
+    )
     assert 0 < inferred("wald").test("x0", value=-2)["p_value"].item() < 1e-30
 
 
@@ -81,7 +84,7 @@ def test_a_contrast_is_a_coefficient_of_recoded_columns():
 
 def test_a_set_with_gaps_keeps_its_pieces():
     design = designs.logit([[1.1, 0, 0], [0, 1.1, 0], [3, 3, 3]], n=200, n_target=300)
-    result = CGDRO().fit(**design.sample(1)).infer(3, inflation=200)
+    result = CGDRO().fit(**design.sample(1)).infer(3, method="perturbation", inflation=200)
     pieces, hull = result.pieces("x0", alpha=0.9), result.conf_int(0.9).loc["x0"]
     assert len(pieces) > 1
     assert (pieces["lower"].min(), pieces["upper"].max()) == pytest.approx(tuple(hull))
@@ -114,7 +117,7 @@ def test_multiclass_risks_follow_the_delta_method():
     )
     upper = expit(log_odds(fit.params_) + ndtri(0.975) * np.linalg.norm(rows @ slopes, axis=0))
     assert_allclose(risks.xs("upper", axis=1, level=1).iloc[0], upper, rtol=2e-3)
-    many = fit.infer().predict_interval(np.tile(patient[1:], (5000, 1)))
+    many = fit.infer(method="perturbation").predict_interval(np.tile(patient[1:], (5000, 1)))
     assert_allclose(many.iloc[-1], many.iloc[0])
 
 

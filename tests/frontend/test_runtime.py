@@ -17,11 +17,15 @@ DATA = BINARY.sample(0)
 
 
 def test_similar_data_and_new_questions_compile_nothing(compilations):
-    CGDRO().fit(**DATA).infer().summary()
+    for method in "profile", "perturbation":
+        CGDRO().fit(**DATA).infer(method=method).summary()
     compilations.clear()
     other = designs.logit([[1, 0, 0], [0, 1, 0], [0, 0, 1]], n=170, n_target=340).sample(1)
-    result = CGDRO(random_state=5, penalty=0.1).fit(**other).infer(700, inflation=0.5)
-    result.summary(0.1), result.predict_interval(other["X_target"])
+    for method in "profile", "perturbation":
+        result = (
+            CGDRO(random_state=5, penalty=0.1).fit(**other).infer(700, method=method, inflation=0.5)
+        )
+        result.summary(0.1), result.predict_interval(other["X_target"][:40])
     assert not compilations
     jax.jit(lambda x: x + 1)(1)
     assert compilations

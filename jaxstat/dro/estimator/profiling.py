@@ -1,8 +1,9 @@
 """The result of ``CGDRO.infer(method="profile")``, which searches for each end on request."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,15 @@ from jaxstat.dro.estimator import programs
 from jaxstat.dro.estimator.inference import Inference
 from jaxstat.dro.estimator.resampling import Resampled, solve_all, unbounded_note
 from jaxstat.dro.expansion import Expansion
-from jaxstat.dro.profile import Answer, Question, search, search_again
+from jaxstat.dro.profile import (
+    REFERENCE_ALPHA,
+    Answer,
+    Linearised,
+    Question,
+    linearise,
+    reexpand,
+    search,
+)
 from jaxstat.dro.risk import Partition
 from jaxstat.engine import Status
 from jaxstat.frontend.draws import run_each
@@ -33,6 +42,16 @@ class Affine(NamedTuple):
     offsets: np.ndarray | float = 0
 
 
+class _FarSide(NamedTuple):
+    """Of each contrast: its 95% upper end's weights, and the problem linearised there."""
+
+    near: Linearised  # at the fit
+    answer: Answer
+    failed: np.ndarray  # whether those weights have no finite fit
+    model: Linearised
+    matters: np.ndarray  # whether it reaches further than the fit's
+
+
 @dataclass
 class Profiler:
     """It answers as a ``Rule`` does, with the fit for its only draw."""
@@ -40,7 +59,8 @@ class Profiler:
     runtime: Runtime
     expansion: Expansion
     partition: Partition
-    unbounded_at: list[np.ndarray] = field(default_factory=list)  # weights with no finite fit
+    unbounded_at: Any = ()  # the weights with no finite fit that the last answer allowed
+    _last: tuple[dict[bytes, int], _FarSide] | None = None
 
     @classmethod
     def of(cls, runtime: Runtime, problem: programs.Problem) -> "Profiler":
@@ -72,8 +92,7 @@ class Profiler:
         else:
             raise ValueError(f"A one-sided profile interval needs alpha below 0.5, not {alpha}.")
         both = np.vstack([-contrasts, contrasts])
-        value, failed = self._answer(both, np.full(len(both), critical), np.zeros(len(both)))
-        self.unbounded_at += list(failed.gamma)
+        value = self._answer(Question(both, np.full(len(both), critical), np.zeros(len(both))))
         # The correction of the bias can leave the estimate outside.
         lower, upper = np.split(np.maximum(value, both @ self.expansion.theta), 2)
         return (offsets - lower)[None], (offsets + upper)[None]
@@ -83,7 +102,9 @@ class Profiler:
         contrasts, null = quantities.contrasts, null - quantities.offsets
         distance = null - contrasts @ self.expansion.theta
         side = np.where(distance > 0, 1, -1)
-        value, _ = self._answer(contrasts * side[:, None], np.full(len(side), np.inf), side * null)
+        value = self._answer(
+            Question(contrasts * side[:, None], np.full(len(side), np.inf), side * null)
+        )
         statistic = np.where(distance == 0, 0, np.maximum(-value, 0))
         if alternative == "two-sided":
             return chdtrc(self.n_sources, statistic)
@@ -97,21 +118,57 @@ class Profiler:
         fewer = chdtrc(self.n_sources - 1, statistic) if self.n_sources > 1 else 0
         return (chdtrc(self.n_sources, statistic) + fewer) / 2
 
-    def _answer(self, *asked: np.ndarray) -> tuple[np.ndarray, Answer]:
-        """The better of both searches' values, and the answers whose weights have no finite fit."""
-        questions, (p, L) = Question(*asked), self.expansion.moments.shape
-        options = {"floats_each": max(16 * L**3, 4 * L**4, 2 * L**2 * p) * 8, "label": "intervals"}
-        program = Program.of(search)
-        first = run_each(self.runtime, program, questions, (self.expansion,), **options)
-        theta, status = solve_all(self.runtime, first.gamma, self.expansion, self.partition)
-        failed = status != Status.CONVERGED
-        items = questions, first.point, np.where(failed[:, None], self.expansion.theta, theta)
-        program = Program.of(search_again)
-        second = run_each(self.runtime, program, items, (self.expansion, self.partition), **options)
+    def _answer(self, questions: Question) -> np.ndarray:
+        """The better of the two linearisations' values."""
+        # Contrasts of one length take the same path through the search, whatever the units.
+        lengths = np.linalg.norm(questions.contrast, axis=1) + 1e-300
+        questions = Question(
+            questions.contrast / lengths[:, None], questions.critical, questions.null / lengths
+        )
+        far = self._far_side(questions.contrast)
+        asked_before = (questions.critical == chdtri(self.n_sources, REFERENCE_ALPHA)).all()
+        first = far.answer if asked_before else self._run(search, (questions, far.near))
+        second = np.full(len(first.value), -np.inf)
+        if (again := far.matters & ~far.failed).any():
+            second[again] = self._run(
+                search, jax.tree.map(itemgetter(again), (questions, far.model))
+            ).value
         # With no finite fit, the contrast can be anything once those weights pass the test.
-        anything = np.where(np.isinf(questions.critical), -first.misfit, np.inf)
-        value = np.where(failed, anything, np.fmax(first.value, second.value))
-        return value, jax.tree.map(lambda x: x[failed], first)
+        passes, testing = far.answer.misfit < questions.critical, np.isinf(questions.critical)
+        anything = np.where(testing, -far.answer.misfit, np.where(passes, np.inf, -np.inf))
+        self.unbounded_at = far.answer.gamma[far.failed & passes]
+        return np.fmax(first.value, np.where(far.failed, anything, second)) * np.where(
+            testing, 1, lengths
+        )
+
+    def _far_side(self, contrasts: np.ndarray) -> _FarSide:
+        """The last are kept, as a table asks for p-values on the sides that it has just found."""
+        keys = [(row + 0.0).tobytes() for row in contrasts]
+        if self._last is None or not self._last[0].keys() >= set(keys):
+            critical = np.full(len(contrasts), chdtri(self.n_sources, REFERENCE_ALPHA))
+            near = self._run(linearise, contrasts)
+            answer = self._run(search, (Question(contrasts, critical, 0 * critical), near))
+            theta, status = solve_all(self.runtime, answer.gamma, self.expansion, self.partition)
+            failed = status != Status.CONVERGED
+            items = contrasts, near, answer, np.where(failed[:, None], self.expansion.theta, theta)
+            found = _FarSide(near, answer, failed, *self._run(reexpand, items, self.partition))
+            self._last = {key: place for place, key in enumerate(keys)}, found
+        places, found = self._last
+        return jax.tree.map(itemgetter(np.array([places[key] for key in keys])), found)
+
+    def _run(self, function: Callable, items: Any, *args: Any) -> Any:
+        p, L = self.expansion.moments.shape
+        # Searches wait for the slowest in their batch, so theirs are smaller.
+        floats = max(60_000 if function is search else 15_000, 4 * L**4, 2 * L**2 * p, p**2)
+        shared = self.expansion, *args
+        return run_each(
+            self.runtime,
+            Program.of(function, hot=function is not linearise),
+            items,
+            shared,
+            floats_each=floats,
+            label="intervals",
+        )
 
 
 @dataclass(repr=False)
@@ -132,11 +189,10 @@ class ProfileInference(Inference):
         return Affine(contrasts.to_numpy() @ self._model.to_units)
 
     def _interval(self, quantities: Any, alpha: float, alternative: str) -> pd.DataFrame:
-        self._profiler.unbounded_at.clear()
         ends = super()._interval(quantities, alpha, alternative)
-        if gammas := self._profiler.unbounded_at:
+        if len(gammas := self._profiler.unbounded_at):
             cause = "some weights that the data allow have no finite solution"
-            note = unbounded_note(cause, np.array(gammas), self._diagnostics.sources)
+            note = unbounded_note(cause, gammas, self._diagnostics.sources)
             self.notes = list(dict.fromkeys([note, *self.notes]))
             warn(note, ConvergenceWarning)
         return ends

@@ -118,9 +118,10 @@ class Projector:
 
     def _gentle(self, slopes: np.ndarray) -> bool:
         """Steep slopes would multiply the noise in how the scores move with θ."""
-        p = len(slopes)
-        total = slopes.reshape(p, -1, p).sum(1) @ self.labelled.axes
-        return bool(np.abs(np.linalg.eigvals(total)).max() < 2)
+        p, whiten = len(slopes), self.labelled.whiten
+        by_model = slopes.reshape(p, -1, p).swapaxes(0, 1) @ self.labelled.axes
+        whitened = whiten.T @ by_model @ np.linalg.pinv(whiten.T)
+        return bool(np.linalg.norm(whitened, 2, axis=(1, 2)).sum() < 2.5)
 
     def _unlabelled_mean(self, choices: list[Choice]) -> np.ndarray:
         """A pass computes only the bases that were chosen."""
