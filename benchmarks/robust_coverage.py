@@ -47,25 +47,29 @@ class Rough:
         return data | {"y": data["y"] + self.design.noise[data["sources"]] * noise}
 
 
-def lasso_intervals(name, n_replications, device, *, summed=1, **options):
-    """For the sum of the first coefficients, at 500 columns. It runs a fifth as many times."""
+def lasso_run(seed, device, name, summed=1, **options):
+    """Each interval for the sum of the first coefficients, at 500 columns."""
     from jaxstat import MaximinRegression
     from jaxstat.dro import regression_designs as designs
 
     design = getattr(designs, name)(**options)
     contrast = 1.0 * (np.arange(len(design.truth)) < summed)
-    truth, runs = contrast @ design.truth, []
-    for seed in range(max(2, n_replications // 5)):
-        model = MaximinRegression(
-            lasso=True, fit_intercept=False, random_state=seed, device=device, progress=False
-        ).fit(**design.sample(seed))
-        for method in "sampling", "wald":
-            result = model.infer(method=method, random_state=seed)
-            lower, upper = result.conf_int(contrast=contrast).iloc[0]
-            runs.append((method, lower <= truth <= upper, upper - lower))
+    model = MaximinRegression(
+        lasso=True, fit_intercept=False, random_state=seed, device=device, progress=False
+    ).fit(**design.sample(seed))
+    for method in "sampling", "wald":
+        result = model.infer(method=method, random_state=seed)
+        lower, upper = result.conf_int(contrast=contrast).iloc[0]
+        yield method, lower <= contrast @ design.truth <= upper, upper - lower
+
+
+def lasso_intervals(name, n_replications, device, **options):
+    """This runs a fifth as many times as the other studies."""
+    seeds = range(max(2, n_replications // 5))
+    runs = [row for seed in seeds for row in lasso_run(seed, device, name, **options)]
     table = pd.DataFrame(runs, columns=["interval", "coverage", "median_length"])
     table = table.groupby("interval").agg({"coverage": "mean", "median_length": "median"})
-    return f"{table.round(3).to_string()}\n{seed + 1} runs"
+    return f"{table.round(3).to_string()}\n{len(seeds)} runs"
 
 
 def worst_log_loss(design, model):

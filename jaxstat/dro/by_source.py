@@ -28,9 +28,10 @@ class Grouped(NamedTuple):
         n_folds: int = 1,
     ) -> "Grouped":
         """With a ``key``, row j of a block is in the random fold j mod ``n_folds``."""
+        # With no key each row is its own stratum. Rows then keep their order, which sorts faster.
+        strata = jnp.arange(len(sources), dtype=jnp.int32) * (key is None)
         key = jax.random.key(0) if key is None else key
-        sources = sources.astype(jnp.int32)
-        tiles = deal(key, sources, jnp.zeros_like(sources), weights > 0, n_sources, n_folds)
+        tiles = deal(key, sources.astype(jnp.int32), strata, weights > 0, n_sources, n_folds)
         member = jax.nn.one_hot(tiles.group, n_sources, dtype=weights.dtype)
         tiled = jnp.where(tiles.filled, take(weights, tiles.rows), 0)
         tiled = tiled / (member @ (tiled.sum(1) @ member))[:, None]

@@ -153,11 +153,11 @@ def by_optimiser(
     gamma = project(jnp.full(grouped.n_sources, 1 / grouped.n_sources, init.dtype), region)
     start = 0, init, gamma, optimiser.init(init), (jnp.array(jnp.inf, init.dtype), init, 0)
     end = lax.while_loop(lambda state: (state[0] < max_steps) & ~stalled(state), advance, start)
-    _, last, gamma, _, (_, theta, last_gain) = end
+    count, last, gamma, _, (_, theta, last_gain) = end
     risks = derivatives(theta)[0]
     status = status_of(stalled(end) & (last_gain > 0), diverged=~jnp.isfinite(last.sum()))
     gap = greatest(risks, region) - gamma @ risks
-    return GroupFit(theta, gamma, risks, gap, status, jnp.zeros_like(theta))
+    return GroupFit(theta, gamma, risks, gap, status, jnp.zeros_like(theta), jnp.asarray(count))
 
 
 def squared_error(theta: Array, row: tuple[Array, Array], _: Any) -> Array:

@@ -29,6 +29,7 @@ class GroupFit(NamedTuple):
     gap: Array  # () the duality gap
     status: Array  # () an ``engine.Status``
     loose: Array  # (p,) each parameter's share in the directions that no source's risk bends in
+    n_steps: Array  # ()
 
 
 def group_newton(
@@ -98,11 +99,11 @@ def group_newton(
         return theta + step, gamma
 
     start = jnp.concatenate([init, jnp.full(2 * L, 1 / L, init.dtype), jnp.zeros_like(init)])
-    (point, status), last, _ = descend(propose, start, max_steps)
+    (point, status), last, count = descend(propose, start, max_steps)
     ahead = point + jnp.where(status == Status.CONVERGED.value, 0, last.direction)
     theta, gamma = implicit(newton_map, (point[:p], ahead[p + L : p + 2 * L]), problem)
     gap, loose = jnp.maximum(last.gain, 0) * unit, ahead[p + 2 * L :]
-    return GroupFit(theta, gamma, derivatives(theta, args)[0], gap, status, loose)
+    return GroupFit(theta, gamma, derivatives(theta, args)[0], gap, status, loose, count)
 
 
 def _model(risks: Array, slopes: Array, inverse: Array, region: Region | None) -> tuple[Array, ...]:

@@ -67,19 +67,19 @@ def cv_lasso(
     gram = grams.sum(1)[:, :-1, :-1]
     tall = _TALL * len(ones) * inverse_rows <= 1
     held, top = lax.map(lambda own: held_slopes(own[0], ones, own[1]), (gram, tall))
-    coef, status = lax.map(lambda own: _fit_source(*own, ones), (grams, fold_shares, top))
+    coef, status = lax.map(partial(_fit_source, ones), (grams, fold_shares, top))
     leverage = jnp.minimum((coef != 0).sum(1) * inverse_rows, 0.3)
     fits = summarise(grouped, coef, gram, held, (lambda _, X, own: own, leverage), spread, center)
     return fits._replace(sparse=Sparse(ones, top), status=jnp.maximum(fits.status, status.max()))
 
 
-def debiasing(
-    gram: Array, rows: Array, top: Array, ones: Array, loadings: Array
-) -> tuple[Array, Array]:
+def debiasing(loadings: Array, ones: Array, source: tuple[Array, ...]) -> tuple[Array, Array]:
     """For one source and (m, d) loadings x: directions v with gram·v near x, and how near.
 
-    The second result bounds the largest entry of gram·v − x, for standardised x of unit length.
+    ``source`` holds its entries of ``gram``, ``rows`` and ``top``. The second result bounds the
+    largest entry of gram·v − x, for standardised x of unit length.
     """
+    gram, rows, top = source
     mean, scale, standard = Standardised.of(gram, ones)
     level = loadings @ ones
     slopes = (loadings - jnp.outer(level, mean)) * scale
@@ -99,19 +99,24 @@ def debiasing(
     return found + jnp.outer(level - found @ mean, ones), miss
 
 
-def _fit_source(grams: Array, fold_shares: Array, top: Array, ones: Array) -> Solution:
+def _fit_source(ones: Array, source: tuple[Array, Array, Array]) -> Solution:
     """From each fold's Gram matrix of (x, y), with weights that sum to one over the folds."""
-    marks = jnp.append(ones, 0)
+    (grams, fold_shares, top), marks = source, jnp.append(ones, 0)
     mean, scale, whole = Standardised.of(grams.sum(0), marks)
-    sums, used = grams @ marks, scale * (jnp.diag(whole) > 0)
-    sums = sums - jnp.outer(sums @ marks, mean) / 2
-    folds = (grams - sums[:, :, None] * mean - sums[:, None] * mean[:, None]) * jnp.outer(
-        used, used
-    )
+    used = scale * (jnp.diag(whole) > 0)
 
+    def about(grams: Array, centres: Array) -> Array:
+        """Each fold's Gram matrix around its own centre, on the whole's scale."""
+        sums = grams @ marks
+        cross = (sums - (sums @ marks)[:, None] * centres / 2)[:, :, None] * centres[:, None]
+        return (grams - cross - cross.mT) * jnp.outer(used, used)
+
+    rest = grams.sum(0) - grams
+    centres = rest @ marks / (1 - fold_shares[:, None])
     A, a = whole[:-1, :-1], whole[-1, :-1]
     steepest = jnp.abs(a).max()
-    share = _cross_validate(*lax.stop_gradient((whole, folds, fold_shares, top, steepest)))
+    folds = about(rest, centres), about(grams, centres), fold_shares
+    share = _cross_validate(*lax.stop_gradient((*folds, top, steepest)))
     problem = Problem(A, a, share * steepest)
     A, a, penalty = lax.stop_gradient(problem)
     tolerance = epsilon(a) ** 0.5
@@ -120,9 +125,10 @@ def _fit_source(grams: Array, fold_shares: Array, top: Array, ones: Array) -> So
     return Solution(slopes + ones * (mean[-1] - mean[:-1] @ slopes), status)
 
 
-def _cross_validate(whole: Array, folds: Array, shares: Array, top: Array, start: Array) -> Array:
+def _cross_validate(
+    training: Array, held_out: Array, shares: Array, top: Array, start: Array
+) -> Array:
     """Lower the penalty from ``start`` until the held-out error rises. Returns the best share."""
-    training = whole - folds
 
     def refit(gram: Array, x: Array, penalty: Array) -> Array:
         def gradient(x: Array) -> Array:
@@ -135,15 +141,15 @@ def _cross_validate(whole: Array, folds: Array, shares: Array, top: Array, start
         penalties = start * _SHRINK**count * (1 - shares)
         x = lax.map(lambda fold: refit(*fold), (training, x, penalties))
         ends = jnp.pad(x, [(0, 0), (0, 1)], constant_values=-1)
-        error = jnp.einsum("fa,fab,fb->", ends, folds, ends)
+        error = jnp.einsum("fa,fab,fb->", ends, held_out, ends)
         return count + 1, x, jnp.minimum(error, least), jnp.where(error < least, count, best)
 
     def improving(state: tuple) -> Array:
         count, *_, best = state
         return (count <= best + _PATIENCE) & (count < _MOST_PENALTIES)
 
-    zero = jnp.zeros((), whole.dtype)
-    state = zero, jnp.zeros_like(folds[:, 0, 1:]), zero + jnp.inf, zero
+    zero = jnp.zeros((), start.dtype)
+    state = zero, jnp.zeros_like(training[:, 0, 1:]), zero + jnp.inf, zero
     return _SHRINK ** lax.while_loop(improving, advance, state)[-1]
 
 
@@ -205,7 +211,11 @@ def _descend(
 
 
 def _solve_on_support(x: Array, problem: Problem) -> Array:
-    """The solution with the signs of x, for ``engine.implicit``."""
-    signs, eye = jnp.sign(lax.stop_gradient(x)), jnp.eye(len(x), dtype=x.dtype)
-    A = jnp.where(jnp.outer(signs, signs) != 0, problem.A, eye)
-    return jnp.linalg.solve(A, signs**2 * problem.a - problem.penalty * signs)
+    """A Newton step that keeps the signs of x, for ``engine.implicit``.
+
+    The columns in use may be collinear, so this is right to first derivatives only.
+    """
+    A, a, penalty = problem
+    signs = jnp.sign(lax.stop_gradient(x))
+    inverse = jnp.linalg.pinv(lax.stop_gradient(A) * jnp.outer(signs, signs) ** 2, hermitian=True)
+    return x - inverse @ (A @ x - a + penalty * signs)

@@ -1,5 +1,6 @@
 """From the sources' linear fits to the Gram matrix on the target, and to contrasts."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -77,4 +78,4 @@ def _directions(fits: SourceFits, loadings: Array) -> tuple[Array, Array]:
         slopes = loadings @ xp.linalg.inv(fits.gram)
         return slopes, xp.zeros_like(slopes[..., 0])
     by_source = fits.gram, fits.rows, sparse.top
-    return lax.map(lambda own: debiasing(*own, sparse.ones, loadings), by_source)
+    return lax.map(partial(debiasing, loadings, sparse.ones), by_source)

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstat.engine.precision import full_precision
+from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.simplex import Region, greatest, simplex_qp
 
 LOSSES = "reward", "squared_error", "regret"
@@ -42,7 +42,7 @@ def maximin_weights(
     """Minimise q'(Γ + ridge·I)q − q'offset over the simplex, or a region of it.
 
     ``noise`` holds the sources' σ_l², which only squared error reads. Negative eigenvalues of an
-    estimated Γ are set to 0. The result is differentiable in ``gram``, ``noise`` and ``ridge``.
+    estimated Γ are raised to 0. The result is differentiable in ``gram``, ``noise`` and ``ridge``.
     """
     if loss not in LOSSES:
         raise ValueError(f"loss must be one of {list(LOSSES)}, not {loss!r}.")
@@ -64,8 +64,10 @@ def fit_centre(errors: Array, weights: Array) -> Array:
 
 @jax.custom_jvp
 def _positive_part(matrix: Array) -> Array:
+    """The floor is relative, so y's units do not matter, and above 0, so ties share weight."""
     values, vectors = jnp.linalg.eigh(matrix)
-    return matrix - vectors * jnp.minimum(values, 0) @ vectors.T
+    floor = epsilon(values) ** 0.7 * jnp.abs(values).max()
+    return vectors * jnp.maximum(values, floor) @ vectors.T
 
 
 @_positive_part.defjvp

@@ -5,7 +5,7 @@ the interval is the union of Wald intervals at each draw's weights.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -93,8 +93,8 @@ def maximin_union(
     drawn: MaximinDraws, contrasts: Contrasts, *, alpha: float = 0.05, alpha0: float = 0.01
 ) -> tuple[Array, Array]:
     """The ends of the 1 − alpha confidence set of each contrast of the maximin effect."""
-    lower, upper = intervals.pieces(drawn, *mix(drawn.gamma, contrasts), alpha, alpha0)
-    return intervals.hull(lower, upper)
+    alike: Any = drawn  # it has every field of ``Perturbations`` that the union reads
+    return intervals.hull(*intervals.pieces(alike, *mix(drawn.gamma, contrasts), alpha, alpha0))
 
 
 @partial(jax.jit, static_argnames="loss")
@@ -117,9 +117,9 @@ def gram_spread(estimate: GramEstimate, inflation: Array | float, *, loss: str) 
     """Do the work that is the same for every draw."""
     L = len(estimate.gram)
     # σ_l² counts as the entry (l, L), shared with a further source that has no error.
-    k, m, position = pairs(L + (loss == "squared_error"))
+    k, m, table = pairs(L + (loss == "squared_error"))
     # Entries follow the order of appearance, so renaming the sources changes nothing.
-    order = jnp.append(estimate.arrival, L)[: len(position)]
+    order = jnp.append(estimate.arrival, L)[: len(table)]
     first, second, rank = take(order, k[k < L]), take(order, m[k < L]), jnp.argsort(order)
     own = jnp.pad(estimate.covariance, [(0, 1), (0, 0), (0, 0)])
     sides = (first, second), (second, first)
@@ -141,7 +141,7 @@ def gram_spread(estimate: GramEstimate, inflation: Array | float, *, loss: str) 
     floor = inflation * jnp.maximum(0.2 * jnp.diag(V).max(), 1 / estimate.least_rows)
     floor = floor + jnp.finfo(V.dtype).eps ** 0.75 * (jnp.trace(V) + 1 / estimate.least_rows)
     root = jnp.linalg.cholesky(V + floor * jnp.eye(len(V), dtype=V.dtype))
-    return Spread(estimate.gram, estimate.noise, root, take(take(position, rank[:L]), rank, 1))
+    return Spread(estimate.gram, estimate.noise, root, jnp.asarray(table)[rank[:L, None], rank])
 
 
 def draw_weights(

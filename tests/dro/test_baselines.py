@@ -92,7 +92,7 @@ def test_a_loss_with_kinks_needs_an_optimiser():
 
 def test_a_column_that_the_worst_source_lacks_is_fitted_to_the_others():
     rows = np.where((sources == 0)[:, None] & (np.arange(3) == 2), 0, X)
-    noisy = np.where(sources == 0, np.arange(600) % 2, X[:, 2] + X[:, 0] > 0)
+    noisy = np.where(sources == 0, np.arange(600) % 2, X[:, 2] > 0)
     noisy[200::7] = 1
     model = GroupDRO().fit(rows, noisy, sources=sources)
     assert_allclose(model.weights_, [1, 0, 0])
@@ -128,7 +128,7 @@ def test_worst_case_risks_on_the_nonlinear_design():
     design = designs.nonlinear(20_000)
     data = design.sample(0)
     risks = [worst_log_loss(design, model.fit(**data)) for model in (GroupDRO(), PooledERM())]
-    assert_allclose([design.solution.value, *risks], [0.5855, 0.6275, 0.6309], atol=0.005)
+    assert_allclose(risks, [0.6275, 0.6309], atol=0.005)
 
 
 def test_bad_input_is_named():

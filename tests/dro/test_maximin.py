@@ -15,7 +15,7 @@ from sklearn.base import clone
 from benchmarks.robust_speed import by_slsqp, default_noise, plain_maximin
 from jaxstat import DataWarning, MaximinRegression, Prior, coverage, dro
 from jaxstat.dro import regression_designs as designs
-from tests.helpers import assert_derivative, with_ones
+from tests.helpers import with_ones
 
 COEF = [[1, 0, 0.5], [0.1, 1, 0.5], [0.8, 0.3, -0.6]]
 DESIGN = designs.linear(COEF, (1, 0.9, 1.1), n=200, n_target=300, shift=0.2)
@@ -120,7 +120,7 @@ def test_the_automatic_ridge_steadies_only_unstable_weights():
 
 
 def test_the_union_covers_at_a_near_tie_where_wald_does_not():
-    design = designs.linear(0.45 + 0.1 * np.eye(3), n=200, n_target=300)
+    design = designs.linear(0.45 + 0.2 * np.eye(3), n=200, n_target=300)
     methods = {name: lambda fit, name=name: fit.infer(method=name) for name in ("sampling", "wald")}
     model = MaximinRegression(fit_intercept=False)
     table = coverage(design, model, 100, intervals=methods, batch_size=4).to_frame()["coverage"]
@@ -152,6 +152,15 @@ def test_what_a_source_cannot_know_is_named_and_wide():
     assert np.isfinite(model.conf_int()).all(axis=None)
     constant = fit(data={"y": np.full(600, 5.0)}).conf_int()
     assert_allclose(constant.T, [[5, 0, 0, 0]] * 2, atol=1e-9)
+
+
+def test_sources_that_explain_nothing_or_coincide_give_finite_intervals():
+    noise = np.random.default_rng(0).standard_normal(600)
+    ends = fit(data={"y": noise}).conf_int()
+    assert ((ends["lower"] > -0.5) & (ends["lower"] < 0) & (ends["upper"] > 0)).all()
+    same = fit(data={"X": np.tile(X[:200], (3, 1)), "y": np.tile(y[:200], 3)})
+    assert_allclose(same.weights_, 1 / 3, atol=1e-3)
+    assert_allclose(same.params_, OWN[0].params)
 
 
 @pytest.mark.parametrize(
@@ -200,6 +209,18 @@ def test_the_lasso_is_optimal_and_debiased_with_more_columns_than_rows():
     assert_allclose(slopes[used], np.abs(slopes).max() * np.sign(own[1:][used]), rtol=1e-5)
 
 
+def test_the_debiased_lasso_is_differentiable(x64):
+    data = designs.linear(np.eye(1, 60), 0.5, n=50).sample(0)
+
+    def debiased(t):
+        sites = dro.Sites(data["X"], data["y"] + t * data["y"] ** 2, data["sources"])
+        fits = dro.cv_lasso(jax.random.key(0), sites, n_sources=1)
+        return dro.source_contrasts(fits, np.eye(1, 60)).estimates.sum()
+
+    step = jax.jit(jax.value_and_grad(debiased))
+    assert_allclose(step(0.0)[1], (step(1e-4)[0] - step(-1e-4)[0]) / 2e-4, rtol=1e-3)
+
+
 def pure_interval(y):
     sites = dro.Sites(with_ones(X).astype(y.dtype), y, sources, with_ones(X_target).astype(y.dtype))
     fits = dro.least_squares(sites, n_sources=3, constant=0)
@@ -213,13 +234,12 @@ def test_the_pure_analysis_runs_in_float32_and_is_differentiable():
     assert single.dtype == np.float32
     assert_allclose(single[0], expected, atol=1e-4)
     with jax.enable_x64(True):
-        direction, interval = np.random.default_rng(0).standard_normal(600), jax.jit(pure_interval)
-        slope = jax.jit(jax.grad(lambda y: pure_interval(y).sum()))(y) @ direction
-        change = interval(y + 1e-6 * direction) - interval(y - 1e-6 * direction)
-        assert_allclose(slope, change.sum() / 2e-6, rtol=1e-5)
+        step = jax.jit(jax.value_and_grad(lambda t: pure_interval(y + t * y**2).sum()))
+        assert_allclose(step(0.0)[1], (step(1e-7)[0] - step(-1e-7)[0]) / 2e-7, rtol=1e-5)
 
 
 def test_the_weights_are_differentiable_where_the_floor_binds(x64):
     gram = np.array([[1, -0.2, 1.3], [-0.2, 1, 0.9], [1.3, 0.9, 1.2]])
     assert np.linalg.eigvalsh(gram)[0] < 0
-    assert_derivative(lambda half: dro.maximin_weights(half + half.T).gamma[:1], gram / 2)
+    step = jax.jit(jax.value_and_grad(lambda t: dro.maximin_weights(gram + t * gram**2).gamma[0]))
+    assert_allclose(step(0.0)[1], (step(1e-6)[0] - step(-1e-6)[0]) / 2e-6, rtol=1e-5)

@@ -52,7 +52,7 @@ class Data:
         """As in ``dro.perturb``; None if every source spans the target."""
         return _unseen_directions(self.sites, len(self.labelled.X), len(self.sources), self.gram)
 
-    @property
+    @cached_property
     def source_index(self) -> pd.Index:
         return pd.Index(self.sources, name="source")
 

@@ -57,7 +57,8 @@ def ratio_splits(
             seed, ratios = int(seeds.integers(2**31)), split.density_ratios if default else given
             if models is not None:
                 ratios = Learners(data).density_ratios(models, split.fold, seed)
-            yield RatioSplit(split.fold, seed, *runtime.run(tame, ratios, sites), split.status)
+            ratios, means, clipped = runtime.run(tame, ratios, sites)
+            yield RatioSplit(split.fold, seed, ratios, means, clipped, split.status)
             bar.update()
 
 

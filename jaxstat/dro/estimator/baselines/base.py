@@ -46,6 +46,7 @@ class RiskMinimiser(Estimator):
     formula: str | None
     missing: str
     _title: str
+    _parameters: Any  # of the user's own loss, or None
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, the fitted mean, or the value of your own ``predictor``."""
@@ -132,7 +133,7 @@ class RiskMinimiser(Estimator):
         runtime: Runtime,
         data: Data,
         objective: Objective,
-        columns: dict[str, np.ndarray],
+        columns: dict[str, Any],
         notes: list[str],
         result: tuple[GroupFit, np.ndarray],
     ) -> None:
@@ -156,12 +157,13 @@ class RiskMinimiser(Estimator):
         self.weights_, self.sources_ = self._sources["weight"].copy(), data.sources
         self.risk_, self.gap_ = float(worst * objective.unit), float(fit.gap * objective.unit)
         self.converged_, self.devices_ = bool(fit.status == Status.CONVERGED), runtime.device_names
+        self.n_iter_ = int(fit.n_steps)
         self._record_inputs(data.encoding)
         self._facts = data.describe() | {"Minimised risk": f"{self.risk_:.4g}"}
         if self.penalty and not callable(self.penalty):
             self._facts["Penalty"] = f"{self.penalty:g}"
 
-        advice = "Raise max_iter; or for a loss with kinks, pass an Optax optimiser as solver."
+        advice = "Raise max_iter. For a network or a loss with kinks, try an Optax solver."
         unfinished = [] if self.converged_ else [f"The solver did not converge. {advice}"]
         self._notes = unfinished + notes
         for note in unfinished:

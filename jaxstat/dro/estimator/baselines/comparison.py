@@ -49,11 +49,11 @@ class Comparison(Report):
 
     def to_frame(self) -> pd.DataFrame:
         """Each estimator's mean and worst loss, over the sites where every estimator has one."""
-        shared = self.losses.dropna()
+        shared = by_readable_name(self.losses).dropna()
         columns = {
             "mean": shared.mean(),
             "worst": shared.max(),
-            "worst_site": readable(shared.idxmax()) if len(shared) else None,
+            "worst_site": shared.idxmax() if len(shared) else None,
             "best_at": shared.le(shared.min(axis=1), axis=0).sum(),
             "failed": self.losses.isna().sum(),
         }
@@ -164,7 +164,8 @@ class _Rows:
         keep &= weights > 0
         return cls(
             table[keep],
-            *(column[keep].reset_index(drop=True) for column in columns.values()),
+            columns["y"][keep],
+            columns["sources"][keep],
             None if sample_weight is None else weights[keep],
             None if formula is None else formula.split("~", 1)[-1],
         )

@@ -33,7 +33,7 @@ class GroupDRO(RiskMinimiser):
         model_: for your own loss, shaped like ``init``.
         weights_: a series of the worst-case weights, by source.
         risk_: the worst-case mean loss on the labelled rows.
-        gap_, converged_, sources_, devices_
+        gap_, n_iter_, converged_, sources_, devices_
     """
 
     _title = "Group DRO"

@@ -68,8 +68,8 @@ class RobustRegressor(RegressorMixin, Estimator):
                 'loss="regret" takes no prior, because its weights are not a worst-case mixture. '
                 'Use "reward" or "squared_error".'
             )
-        shared = {"formula": self.formula, "missing": self.missing, "numeric": True}
-        return read(*arguments, estimator=type(self).__name__, on_target=False, **shared, **how)
+        how |= {"formula": self.formula, "missing": self.missing, "estimator": type(self).__name__}
+        return read(*arguments, numeric=True, on_target=False, **how)
 
     def _target_labels(self, data: Data, X_target: Any, y_target: Any) -> np.ndarray | None:
         """One value for each of the target's usable rows, or None if the prior wants none."""
@@ -124,7 +124,8 @@ class RobustRegressor(RegressorMixin, Estimator):
         unit *= outcome.scale**2
         own = {"rows": data.source_rows, "weight": fit.gamma, name: fit.losses * unit}
         self._sources = pd.DataFrame(own | columns, data.source_index)
-        self.weights_, self.sources_ = self._sources["weight"].copy(), data.sources
+        self.weights_ = pd.Series(fit.gamma, data.source_index, name="weight", copy=True)
+        self.sources_ = data.sources
         self.worst_case_ = float(fit.worst * unit)
         self.converged_, self.devices_ = bool(fit.status == Status.CONVERGED), runtime.device_names
         self._encoding = data.encoding

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.dummy import DummyRegressor
 from sklearn.utils.validation import check_is_fitted
 
 from jaxstat.dro.drol import CorrectedGram, corrected_gram
@@ -24,6 +25,8 @@ from jaxstat.frontend.summary import Summary
 from jaxstat.frontend.tables import as_table, row_labels
 from jaxstat.kernel.estimator.ridge import KernelRidge
 
+_LEAST_TUNED = 6  # rows; by default, a source with fewer is fitted by its mean
+
 
 class DRoL(RobustRegressor):
     """``MaximinRegression`` with any learner in place of the linear model, and no intervals.
@@ -33,7 +36,7 @@ class DRoL(RobustRegressor):
 
     Args:
         outcome_model: the regressor of y within a source, or a dict of them by source. None is
-            ``KernelRidge(standardize=True)``, which tunes its own penalty.
+            a ``KernelRidge`` that tunes its own penalty and length scale.
         density_model: the classifier of target against source. None is a ridge logit.
         loss, prior, center: as in ``MaximinRegression``.
         bias_correction: False uses the plain means of the predictions' products.
@@ -145,11 +148,12 @@ class DRoL(RobustRegressor):
     def _models(self, data: Data) -> list:
         if not data.encoding.names:
             raise ValueError("DRoL needs at least one covariate.")
-        default = KernelRidge(
-            standardize=True, device=self.device, batch_size=self.batch_size, progress=False
-        )
-        given = models_by_source(self.outcome_model, data, "outcome_model", check_regressor)
-        return given or [default] * len(data.sources)
+        if given := models_by_source(self.outcome_model, data, "outcome_model", check_regressor):
+            return given
+        where = {"device": self.device, "batch_size": self.batch_size, "progress": False}
+        # The longer length scale extrapolates better to a shifted target.
+        default = KernelRidge(gamma="median", scales=[1, 3], standardize=True, **where)
+        return [default if n >= _LEAST_TUNED else DummyRegressor() for n in data.source_rows]
 
     def _fit_learners(
         self,

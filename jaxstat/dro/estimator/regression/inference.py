@@ -120,7 +120,8 @@ class MaximinInference(Report):
     @property
     def instability(self) -> float:
         """The mean of ‖q − q̂‖² / ‖Γ − Γ̂‖² over the draws. Above 0.5, a ridge may help."""
-        return float(self._rule.draws.instability) if len(self.kept) else np.nan
+        draws: Any = self._rule.draws
+        return float(draws.instability) if len(self.kept) else np.nan
 
     def conf_int(
         self, alpha: float = 0.05, *, contrast: Any = None, alternative: str = "two-sided"

@@ -197,7 +197,7 @@ class MaximinRegression(RobustRegressor):
     def _check_size(self, data: Data) -> None:
         L, d = len(data.sources), len(data.columns)
         if not self.lasso:
-            checks.check_size(data.source_rows.max(), d, "the largest source", _REMEDY)
+            checks.check_size(int(data.source_rows.max()), d, "the largest source", _REMEDY)
         if self.ridge == "auto":
             _check_entries(L)
         options.check_memory(
