@@ -55,22 +55,20 @@ def fit(
     init = lax.stop_gradient(coordinates.as_partial(init, len(problem.fixed), y.dtype))
     first = coordinates.to_working(frozen.model, init, frozen.centre)
     table = jnp.vstack([first, starts.restarts(frozen)])
+    numbers = jnp.arange(1, len(table), dtype=jnp.int32)  # of the restarts
 
     def try_next(state: tuple[Array, Fit]) -> tuple[Array, Fit]:
         number, best = state
         found = _climb(frozen, starts.complete(frozen, table[number]), max_steps)
         keep = (number > 0) & ~_is_better(model, found, best)
         chosen = jax.tree.map(lambda old, new: jnp.where(keep, old, new), best, found)
-        return number + 1, chosen._replace(steps=best.steps + found.steps)
-
-    def unsure(state: tuple[Array, Fit]) -> Array:
-        number, best = state
-        failed = (best.status != Status.CONVERGED.value) & (number < len(table))
-        doubted = starts.may_have_rivals(frozen, best.params) & (number < len(table) - 1)
-        return (number == 0) | failed | doubted
+        failed = chosen.status != Status.CONVERGED.value
+        wanted = failed | starts.may_find_rivals(frozen, chosen.params)
+        following = jnp.where(wanted & (numbers > number), numbers, len(table)).min()
+        return following, chosen._replace(steps=best.steps + found.steps)
 
     nothing = Fit(first, jnp.zeros((), y.dtype), status_of(False), jnp.int32(0))
-    _, best = lax.while_loop(unsure, try_next, (jnp.int32(0), nothing))
+    _, best = lax.while_loop(lambda state: state[0] < len(table), try_next, (jnp.int32(0), nothing))
     working, loglik = implicit(_newton_map, (best.params, best.loglik), problem)
     params = coordinates.to_natural(model, working, problem.centre)
     return best._replace(params=jnp.where(problem.free, params, problem.fixed), loglik=loglik)

@@ -1,5 +1,7 @@
 """Where the search for the maximum starts."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,13 +12,15 @@ from jaxstat.garma.links import location, odds_at
 from jaxstat.garma.recursion import combine
 
 _SEPARATED = 25  # n (φ + θ)² beyond which the roots are five standard errors from cancelling
+_PERSISTENT = 0.3  # Σφ
 
 
 def complete(problem: Problem, given: Array) -> Array:
     """Fill the NaNs of a working vector by least squares on the link scale, with θ = 0.
 
     Regressors inside the AR term get their own regression first. Fitting them beside the lags of
-    g(y), as BTSR does, scales β by 1 − Σφ and doubles the number of Newton steps.
+    g(y), as BTSR does, scales β by 1 − Σφ and doubles the number of Newton steps. A given φ is
+    filtered out of that regression, unless a given θ may cancel it.
     """
     model, series = problem.model, problem.series
     given = problem.held(given)
@@ -24,8 +28,11 @@ def complete(problem: Problem, given: Array) -> Array:
     design = jnp.vstack([jnp.ones_like(series.y), series.X])
     known = given[: 1 + r + p]
     if r:
-        known_slopes = known[: 1 + r].at[0].set(jnp.nan)
-        beta = _regress(design, series.linked, series.weights, known_slopes)[1:]
+        _, _, phi, theta, _ = model.split(jnp.where(jnp.isnan(given), 0, given))
+        phi = jnp.where((theta != 0).any(), 0, phi)
+        changes = design.at[1:].add(-combine(phi, series.X_lags))
+        target = series.linked - combine(phi, series.linked_lags)
+        beta = _regress(changes, target, series.weights, known[: 1 + r].at[0].set(jnp.nan))[1:]
         known = known.at[1 : 1 + r].set(jnp.where(model.x_in_ar, beta, known[1 : 1 + r]))
     else:
         beta = known[:0]
@@ -42,28 +49,51 @@ def complete(problem: Problem, given: Array) -> Array:
 def restarts(problem: Problem) -> Array:
     """Further starts, one per row, with NaN for ``complete`` to fill.
 
-    A mixed model gets two toward the ends of the ridge on which an AR and an MA root cancel,
-    where it tends to have further maxima. The last has no dynamics, and is the safest.
+    A mixed model gets two toward the ends of the ridge on which an AR and an MA root cancel. With
+    regressors, one is near a unit root, where their changes explain y's, and not their levels.
+    The last has no dynamics, and is the safest.
     """
     model, first = problem.model, 1 + len(problem.centre)
     p, q = len(model.ar), len(model.ma)
-    roots = jnp.array([0.9, -0.9, 0] if p and q else [0], problem.fixed.dtype)
-    table = jnp.full((len(roots), len(problem.fixed)), jnp.nan, roots.dtype)
+    phi, theta = jnp.array(list(_restarts(problem)), problem.fixed.dtype).T
+    table = jnp.full((len(phi), len(problem.fixed)), jnp.nan, phi.dtype)
     table = table.at[:, first : first + p + q].set(0)
-    if not (p and q):
-        return table
-    theta = -0.9 * roots / problem.error_gain
-    return table.at[:, first].set(roots).at[:, first + p].set(theta)
+    table = table.at[:, first].set(phi) if p else table
+    return table.at[:, first + p].set(theta / problem.error_gain) if q else table
 
 
-def may_have_rivals(problem: Problem, working: Array) -> Array:
-    """Whether another maximum is plausible: in any mixed model, but a plainly identified (1, 1)."""
+def may_find_rivals(problem: Problem, working: Array) -> Array:
+    """For each of the ``restarts``, whether it may lead to a higher maximum than this one."""
+    return jnp.array([test(problem, working) for test in _restarts(problem).values()])
+
+
+def _restarts(problem: Problem) -> dict[tuple[float, float], Callable]:
+    """The first φ and θ of each restart, and the test of whether it is worth a try."""
+    model = problem.model
+    found: dict[tuple[float, float], Callable] = {}
+    if model.ar and model.ma:
+        found |= {(0.9, -0.81): _may_cancel, (-0.9, 0.81): _may_cancel}
+    if model.ar and len(problem.centre):
+        found[0.98, 0] = _may_difference
+    return found | {(0, 0): lambda *_: False}
+
+
+def _may_cancel(problem: Problem, working: Array) -> Array:
+    """True of any mixed model, but a plainly identified (1, 1)."""
     model = problem.model
     found, free = model.split(working), model.split(problem.free.astype(working.dtype))
     n_pairs = free.phi.sum() * free.theta.sum()
     separation = problem.series.weights.sum() * (found.phi.sum() + found.theta.sum()) ** 2
     plain = (n_pairs == 1) & (separation > _SEPARATED) & (model.error_scale == "link")
     return (n_pairs > 0) & ~plain
+
+
+def _may_difference(problem: Problem, working: Array) -> Array:
+    """True where β and φ multiply, and the regressors leave a persistent remainder."""
+    model = problem.model
+    free = model.split(problem.free.astype(working.dtype))
+    multiply = model.x_in_ar * free.beta.sum() * free.phi.sum() > 0
+    return multiply & (model.split(working).phi.sum() > _PERSISTENT)
 
 
 def _regress(design: Array, target: Array, weights: Array, known: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import optimize, signal, special, stats
 from sklearn.base import clone
 
 from jaxstat import GARMA, MARMA, ConvergenceWarning, DataWarning
@@ -123,6 +123,18 @@ def test_restarts_find_the_highest_maximum():
         n_with_rivals += len(peaks) > 1
         assert GARMA().fit(y, X).loglik_ >= peaks.max(initial=-np.inf)
     assert n_with_rivals
+
+
+def test_a_persistent_regressor_gives_a_second_maximum():
+    """One explains y's level by x's, with φ near 0.5. The higher one explains its changes."""
+    rng = np.random.default_rng(4)
+    x = rng.normal(0, 0.15, N).cumsum()
+    y = special.expit(signal.lfilter([1], [1, -0.5], x / 4 + rng.normal(0, 0.05, N)))
+    low, between, high, best = (
+        GARMA(condition=1, fixed={"theta1": 0, "phi1": phi}).fit(y, x).loglik_
+        for phi in (0.55, 0.8, 0.95, np.nan)
+    )
+    assert between < low < high <= best
 
 
 def test_a_fit_says_what_is_wrong():
