@@ -2,24 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
 from jaxstat.dro.estimator.data import Data, read
-from jaxstat.dro.estimator.prior import region_of, wants_labels
+from jaxstat.dro.estimator.prior import describe_region, region_of, wants_labels
+from jaxstat.dro.estimator.target_labels import read_target_labels
 from jaxstat.dro.maximin import LOSSES, Maximin, fit_centre
 from jaxstat.engine import Region, Status
 from jaxstat.frontend import options
-from jaxstat.frontend.columns import look_up
 from jaxstat.frontend.estimator import Estimator
 from jaxstat.frontend.padding import pad_rows, pad_weights
-from jaxstat.frontend.rows import MISSING, check_aligned
+from jaxstat.frontend.rows import MISSING, usable_rows
 from jaxstat.frontend.runtime import Program, Runtime
-from jaxstat.frontend.tables import as_column, as_numbers, as_table
+from jaxstat.frontend.tables import as_numbers
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
+
+
+class Labels(NamedTuple):
+    """The target's known outcomes."""
+
+    values: np.ndarray
+    rows: np.ndarray  # their places among the target's usable rows
 
 
 @dataclass
@@ -71,39 +78,28 @@ class RobustRegressor(RegressorMixin, Estimator):
         how |= {"formula": self.formula, "missing": self.missing, "estimator": type(self).__name__}
         return read(*arguments, numeric=True, on_target=False, **how)
 
-    def _target_labels(self, data: Data, X_target: Any, y_target: Any) -> np.ndarray | None:
-        """One value for each of the target's usable rows, or None if the prior wants none."""
+    def _target_labels(self, data: Data, X_target: Any, y_target: Any) -> Labels | None:
+        """None if the prior wants none."""
         if not wants_labels(self.prior, y_target):
             region_of(self.prior, data.sources)  # refuses an empty set before anything is fitted
             return None
-        if data.target is None:
-            raise ValueError("y_target needs X_target.")
-        check_aligned({"X_target": X_target, "y_target": y_target})
-        column = as_column(
-            look_up(y_target, as_table(X_target, "X_target"), "X_target"), "y_target"
-        )
-        if len(column) != len(data.target.kept):
-            raise ValueError(
-                f"y_target has {len(column)} rows, but X_target has {len(data.target.kept)}. "
-                "Give NaN where the outcome is unknown."
-            )
-        labels = as_numbers(column, "y_target")[data.target.kept]
-        if np.isinf(labels).any() or np.isfinite(labels).sum() < 1 + self.center:
-            raise ValueError(
-                f"y_target must hold at least {1 + self.center} finite value(s), and no infinity."
-            )
-        return labels
+        known, rows = read_target_labels(data, X_target, y_target)
+        values = as_numbers(known, "y_target")
+        usable_rows({"y_target": values}, missing=None)
+        if self.center and len(rows) < 2:
+            raise ValueError("With center=True, y_target needs at least 2 known values.")
+        return Labels(values, rows)
 
     def _region(
-        self, runtime: Runtime, data: Data, labels: np.ndarray | None, predict: Callable
+        self, runtime: Runtime, data: Data, labels: Labels | None, predict: Callable
     ) -> Region | None:
         """``predict`` maps row numbers of the target to the sources' predictions, in y's units."""
         self.__dict__.pop("prior_centre_", None)
         if labels is None:
             return region_of(self.prior, data.sources)
         assert data.target is not None
-        rows = np.flatnonzero(np.isfinite(labels))
-        errors, weights = predict(rows) - labels[rows, None], data.target.weights[rows]
+        errors = predict(labels.rows) - labels.values[:, None]
+        weights = data.target.weights[labels.rows]
         if self.center:  # the target's own mean is then no part of the model
             errors = errors - np.average(errors, axis=0, weights=weights)
         centre = runtime.run(Program.of(fit_centre), pad_rows(errors), pad_weights(weights))
@@ -116,6 +112,7 @@ class RobustRegressor(RegressorMixin, Estimator):
         data: Data,
         outcome: Outcome,
         fit: Maximin,
+        region: Region | None,
         columns: dict[str, np.ndarray],
         notes: list[str],
     ) -> None:
@@ -134,8 +131,8 @@ class RobustRegressor(RegressorMixin, Estimator):
         self._facts[f"Worst-case {name.replace('_', ' ')}"] = f"{self.worst_case_:.4g}"
         if self.center:
             self._facts["Outcome"] = "centred within each source"
-        if self.prior is not None:
-            self._facts["Prior"] = repr(self.prior)
+        if region is not None:
+            self._facts["Prior"] = describe_region(region)
 
         unfinished = [] if self.converged_ else ["A solver did not converge."]
         self._notes = unfinished + notes

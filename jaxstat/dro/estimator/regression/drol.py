@@ -120,7 +120,7 @@ class DRoL(RobustRegressor):
         self.estimators_ = dict(zip(data.sources.tolist(), fitted, strict=True))
         _, overlap, notes = ratios.average(data, splits)
         columns = {"noise_sd": np.sqrt(estimate.noise) * outcome.scale} | overlap
-        self._record(runtime, data, outcome, fit, columns, tiny_notes(data) + notes)
+        self._record(runtime, data, outcome, fit, region, columns, tiny_notes(data) + notes)
         self._facts["Bias correction"] = "on" if self.bias_correction else "off"
         return self
 

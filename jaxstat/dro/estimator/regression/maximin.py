@@ -11,7 +11,7 @@ from jaxstat.dro import maximin_sampling as sampling
 from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.estimator.diagnostics import name_sources, size_notes, unseen_notes
 from jaxstat.dro.estimator.regression import programs
-from jaxstat.dro.estimator.regression.base import Outcome, RobustRegressor
+from jaxstat.dro.estimator.regression.base import Labels, Outcome, RobustRegressor
 from jaxstat.dro.estimator.regression.inference import LinearSources, MaximinInference
 from jaxstat.dro.estimator.rules import Union
 from jaxstat.dro.least_squares import SourceFits
@@ -212,7 +212,7 @@ class MaximinRegression(RobustRegressor):
         key: np.ndarray,
         data: Data,
         outcome: Outcome,
-        labels: np.ndarray | None,
+        labels: Labels | None,
         result: tuple[SourceFits, GramEstimate],
     ) -> None:
         fits, estimate = result
@@ -246,7 +246,8 @@ class MaximinRegression(RobustRegressor):
         else:
             notes = size_notes(data.sources, data.source_rows, len(data.columns))
         fit = fit._replace(status=max(fit.status, fits.status))
-        self._record(runtime, data, outcome, fit, columns, notes + unseen_notes(data, fits.unseen))
+        notes += unseen_notes(data, fits.unseen)
+        self._record(runtime, data, outcome, fit, self._allowed, columns, notes)
         self._facts["Sources' fits"] = "debiased lasso" if self.lasso else "least squares"
         if self.ridge_:
             self._facts["Ridge"] = f"{self.ridge_:g}; intervals are for the effect with this ridge"
