@@ -103,17 +103,45 @@ def responses(n_replications, device):
     impulse = np.array([0.3, 0])
     rows = {}
     for T in 125, 300:
-        found = []
+        results = {1000: [], 10_000: []}
         for seed in range(max(1, 2 * n_replications // 5)):
             series = design.sample(T, seed)
             model = js.KernelVAR(device=device, progress=False).fit(series)
-            table = model.impulse_response(4, impulse=impulse, refit=True, random_state=seed)
             first = design.paths(series[-1], 1, 20_000, 10**6 + seed)[:, 0]
             shocked, plain = (design.paths(x, 4, len(x), 0) for x in (first + impulse, first))
-            later = table.drop(0, level="step")
-            found.append(holds(later, (shocked - plain).mean(0).T.ravel()).reshape(2, 4).mean(0))
-        rows[f"T = {T}"] = np.mean(found, axis=0)
-    return pd.DataFrame(rows, range(1, 5)).T.round(3).to_string()
+            truth = (shocked - plain).mean(0).T.ravel()
+            for n_paths, found in results.items():
+                table = model.impulse_response(
+                    4, impulse=impulse, n_paths=n_paths, refit=True, random_state=seed
+                ).drop(0, level="step")
+                width = (table["upper"] - table["lower"]).mean()
+                found.append([*holds(table, truth).reshape(2, 4).mean(0), width])
+        for n_paths, found in results.items():
+            rows[f"T = {T}", f"{n_paths=}"] = np.mean(found, axis=0)
+    return pd.DataFrame(rows, [*range(1, 5), "length"]).T.round(3).to_string()
+
+
+def persistence(n_replications, device):
+    """90% intervals for an AR(1) of slope 0.95 and 150 rows, in a fifth of the replications."""
+    import jaxstat as js
+    from jaxstat.kernel import Gaussian, Linear, designs
+
+    design = designs.Autoregression(lambda x: 0.95 * x, 1, 1)
+    kernels = {"rbf": "rbf", "Gaussian() + Linear()": Gaussian() + Linear(), "linear": "linear"}
+    shares = {(name, refit): [] for name in kernels for refit in (False, True)}
+    for seed in range(max(2, n_replications // 5)):
+        series = design.sample(150, seed)
+        futures = design.paths(series[-1], 10, 2000, 10**6 + seed)
+        for name, kernel in kernels.items():
+            model = js.KernelVAR(kernel=kernel, device=device, progress=False).fit(series)
+            for refit in False, True:
+                table = model.forecast(10, alpha=0.1, refit=refit, random_state=seed)
+                shares[name, refit].append(holds(table, futures).mean((0, 2))[[0, 4, 9]])
+    rows = {
+        (name, f"{refit=}"): [*np.mean(found, 0), np.std(found, 0).max() / np.sqrt(len(found))]
+        for (name, refit), found in shares.items()
+    }
+    return pd.DataFrame(rows, [1, 5, 10, "mc_error"]).T.round(3).to_string()
 
 
 STUDIES = {
@@ -121,4 +149,5 @@ STUDIES = {
     "kernel-bands": bands,
     "kernel-forecasts": forecasts,
     "kernel-responses": responses,
+    "kernel-persistence": persistence,
 }

@@ -179,5 +179,6 @@ CASES = [
             "a NumPy loop over paths": partial(numpy_forecast, batched=False),
             "batched NumPy": partial(numpy_forecast, batched=True),
         },
+        rounds=11,
     ),
 ]

@@ -27,7 +27,10 @@ def lag_rows(series: Any, lags: int) -> tuple[Any, Any]:
 @full_precision
 def iterate(predict: Callable, state: Array, shocks: Array) -> Array:
     """The (steps, d) path from a state under the given shocks. Zeros give the skeleton."""
-    return lax.scan(lambda state, shock: _step(predict, state, shock), state, shocks)[1]
+    # Outside the loop, the first prediction is computed once for a whole batch of paths.
+    state, first = _step(predict, state, shocks[0])
+    later = lax.scan(lambda state, shock: _step(predict, state, shock), state, shocks[1:])[1]
+    return jnp.vstack([first, later])
 
 
 def resample(key: Array, residuals: Array, steps: int, n_rows: Array | int | None = None) -> Array:

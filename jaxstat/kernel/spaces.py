@@ -273,7 +273,7 @@ def together(solve: Callable, first: Array, second: Array) -> list[Array]:
 
     Under ``vmap`` on a CPU, two LAPACK calls that do not depend on each other can deadlock.
     """
-    return jnp.hsplit(solve(jnp.hstack([first, second])), [first.shape[1]])
+    return jnp.split(solve(jnp.hstack([first, second])), [first.shape[1]], axis=1)
 
 
 def stop_gradient(tree: Any) -> Any:

@@ -110,7 +110,8 @@ class Forecaster(KernelEstimator):
         By default each variable in turn gets ``size`` standard deviations of its residual. With
         ``orthogonal``, the later columns move with it, as in a Cholesky ordering. ``impulse`` is
         one of your own, as a vector or a dict in the data's units. ``refit`` adds ``lower`` and
-        ``upper``, which take the impulse as given.
+        ``upper``, which take the impulse as given. They allow for the refits' spread, their bias
+        and their simulation noise, so more paths make them narrower.
         """
         check_count("steps", steps)
         check_level("alpha", alpha)
@@ -132,7 +133,9 @@ class Forecaster(KernelEstimator):
         )
         table = pd.DataFrame({"effect": effects(None)[0]}, index)
         if refit:
-            reach = ndtri(1 - alpha / 2) * effects(refits).std(0, ddof=1)
+            errors = effects(refits) - table["effect"].to_numpy()
+            # The penalty flattens the refits' responses, as it did this one's.
+            reach = ndtri(1 - alpha / 2) * errors.std(0, ddof=1) + np.abs(errors.mean(0))
             table = table.assign(lower=table["effect"] - reach, upper=table["effect"] + reach)
         return table
 
