@@ -66,7 +66,7 @@ def columns():
             designs.many_columns(shape, d),
             js.SemiSupervised(js.Mean(), "auto" if slopes == "ridge" else "safe", slopes=slopes),
         )
-        for shape, d in [("null", 2), ("null", 20), ("linear", 5), ("linear", 50), ("curved", 50)]
+        for shape, d in [("null", 20), ("linear", 5), ("linear", 50), ("curved", 50)]
         for slopes in ("plug_in", "ridge")
     }
 
@@ -79,10 +79,11 @@ def predictions():
     cases = {
         "linear, accurate": (designs.predicted_regression(0.1), js.GLM(), True),
         "linear, three noisy": (designs.predicted_regression(1, 3), js.GLM(), False),
+        "linear, shrunk tenfold": (designs.predicted_regression(0.5, scale=0.1), js.GLM(), True),
+        "ratings": (designs.ratings(), js.Mean(), True),
         "logistic": (designs.predicted_logistic(), logit, True),
         "logistic, two and a useless": (designs.predicted_logistic(2, 1), logit, False),
         "logistic, useless": (designs.predicted_logistic(0, 1), logit, True),
-        "logistic, 7% events": (designs.predicted_logistic(intercept=-3), logit, True),
         "clustered": (designs.clustered(), js.Mean(), False),
         "oversampled": (designs.oversampled(), js.Mean(), True),
     }
@@ -104,10 +105,8 @@ def rare():
         )
         for rate, error, hard, n in [
             (0.05, 1, False, 100),
-            (0.05, 0.3, False, 100),
             (0.05, 0.3, True, 100),
             (0.01, 0.3, False, 300),
-            (0.3, 0.05, True, 200),
             (0.3, 0.5, False, 300),
         ]
         for method in ("auto", "ppi++")

@@ -30,7 +30,7 @@ def main() -> None:
     analyse()
     print(
         f"\nTime: {first - started:.1f} s with imports and compilation, "
-        f"{time.perf_counter() - first:.2f} s for the same fit and 500 draws again."
+        f"{time.perf_counter() - first:.2f} s for the same fit and intervals again."
     )
 
 

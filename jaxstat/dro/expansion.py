@@ -38,6 +38,21 @@ class Expansion(NamedTuple):
     largest_size: Array  # () of the sources
     arrival: Array  # (L,): the order in which the sources first appear in the data
 
+    def reordered(self, order: Array) -> "Expansion":
+        """With the sources in another order."""
+        region = self.region and Region(
+            *(x[order] if jnp.ndim(x) else x for x in self.region if x is not None)
+        )
+        both = ("sampling", "errors")
+        one = ("gamma", "bends", "own_covariance", "arrival")
+        return self._replace(
+            moments=self.moments[:, order],
+            region=region,
+            bend_sizes=self.bend_sizes[order][:, order],
+            **{name: getattr(self, name)[order] for name in one},
+            **{name: getattr(self, name)[order][:, :, order] for name in both},
+        )
+
     def covariance(self) -> Array:
         """(L, p, L, p): at fixed γ, θ has covariance Σ γ_k γ_l covariance[k, :, l]."""
         inverse = self.inverse_hessian

@@ -66,13 +66,16 @@ def many_columns(shape: str, d: int, n: int = 100, N: int = 900) -> Design:
     return two_samples(draw, n, N, 0)
 
 
-def predicted_regression(error: float, n_models: int = 1, n: int = 100, N: int = 5000) -> Design:
-    """For ``GLM``: four columns, and predictions that miss y by normal errors of this size."""
+def predicted_regression(
+    error: float, n_models: int = 1, scale: float = 1, n: int = 100, N: int = 5000
+) -> Design:
+    """For ``GLM``: four columns, and predictions that are ``scale`` times y plus this error."""
 
     def draw(rng: np.random.Generator, rows: int) -> Columns:
         X = rng.standard_normal((rows, 4))
         y = 1 + X.sum(1) + rng.standard_normal(rows)
-        return {"X": X, "y": y, "predictions": y[:, None] + rng.normal(0, error, (rows, n_models))}
+        errors = rng.normal(0, error, (rows, n_models))
+        return {"X": X, "y": y, "predictions": scale * (y[:, None] + errors)}
 
     return two_samples(draw, n, N, np.ones(5))
 
@@ -103,6 +106,16 @@ def rare_event(rate: float, error: float, hard: bool, n: int = 100, N: int = 500
         return {"y": latent > 0, "predictions": seen > 0 if hard else expit(2 * seen / error)}
 
     return two_samples(draw, n, N, rate)
+
+
+def ratings(n: int = 100, N: int = 3000) -> Design:
+    """For ``Mean``: ratings from 1 to 5, and predictions that are exact but for 3% that say 5."""
+
+    def draw(rng: np.random.Generator, rows: int) -> Columns:
+        y = rng.integers(1, 6, rows)
+        return {"y": y, "predictions": np.where(rng.random(rows) < 0.03, 5, y)}
+
+    return two_samples(draw, n, N, 3)
 
 
 def lognormal(quantile: float, error: float = 0.3, n: int = 200, N: int = 4000) -> Design:

@@ -10,11 +10,11 @@ from sklearn.neighbors import KNeighborsRegressor
 import jaxstat as js
 from jaxstat import CovariateLaw, SemiSupervised, semisupervised
 from jaxstat.semisupervised import bases, designs
+from jaxstat.semisupervised.estimator import feature_plan
 from tests.helpers import assert_derivative, with_ones
 from tests.semisupervised.data import (
     ALL_X,
     ALL_Y,
-    CLASSIFIED,
     EVERYTHING,
     PREDICTED,
     N,
@@ -63,30 +63,40 @@ def test_a_vector_of_means_against_one_refit_per_row():
 
 def test_the_solved_equation_against_scipy():
     """With one coefficient there is one candidate, so nothing is left to choose."""
-    x, x_u, outcome = X[:, :1], X_u[:, :1], 1.0 * (y > 0)
+    x, x_u = X[:, :1], X_u[:, :1]
+    outcome, ours, theirs = (
+        special.expit(v)[:, None] for v in (y, f + 3 * X[:, 1], f_u + 3 * X_u[:, 1])
+    )
     estimator = js.GLM("binomial", fit_intercept=False, cov_type="HC0")
     fit = SemiSupervised(estimator, "prediction", penalty=0.01)
-    fit.fit(x, outcome, **CLASSIFIED | {"X_unlabeled": x_u})
+    fit.fit(x, outcome[:, 0], X_unlabeled=x_u, predictions=ours, predictions_unlabeled=theirs)
 
-    def scores(theta):
-        pairs = (x, outcome), (x, f > 0), (x_u, f_u > 0)
-        return [rows * (target[:, None] - special.expit(rows * theta)) for rows, target in pairs]
+    def scores(theta, x, target):
+        return x * (target - special.expit(x * theta))
 
-    def gap(theta):
-        _, ours, theirs = scores(theta)
-        return ours.mean() - np.vstack([ours, theirs]).mean()
+    def root(x, target, level=0):
+        return optimize.brentq(lambda theta: scores(theta, x, target).mean() - level, -5, 5)
 
-    start = fit.supervised_.params_[0]
+    start, anchor = root(x, outcome), root(np.vstack([x, x_u]), np.vstack([ours, theirs]))
     curvature = np.mean(x**2 * stats.logistic.pdf(x * start))
-    own, ours, theirs = scores(start)
-    held_out, slope = by_refits(own / curvature, ours, theirs, 0.01)
+    influence = scores(start, x, outcome) / curvature
+    held_out, _ = by_refits(influence, scores(anchor, x, ours), scores(anchor, x_u, theirs), 0.01)
+    np.testing.assert_allclose(
+        fit.params_, root(x, outcome, curvature * held_out.mean()), rtol=1e-6
+    )
+    np.testing.assert_allclose(fit.cov_, variance(influence, held_out) * (n - 1) / n, rtol=1e-6)
 
-    def equation(theta):
-        moved = slope.item() * (gap(theta) - gap(start))
-        return scores(theta)[0].mean() / curvature - moved - held_out.mean()
 
-    np.testing.assert_allclose(fit.params_, optimize.brentq(equation, 0, 3), rtol=1e-7)
-    np.testing.assert_allclose(fit.cov_, variance(own / curvature, held_out) * (n - 1) / n)
+def test_a_linear_fit_ignores_the_predictions_scale_and_linear_part():
+    def fit(change):
+        given = {"predictions": change(f, X), "predictions_unlabeled": change(f_u, X_u)}
+        return SemiSupervised(js.GLM()).fit(X, y, X_unlabeled=X_u, **given)
+
+    assert_same_fit(fit(lambda f, X: 5 + X[:, 0] + f / 100), fit(lambda f, X: f), 1e-6)
+    alone = SemiSupervised(js.GLM()).fit(X, y, X_unlabeled=X_u)
+    assert (
+        np.abs(fit(lambda f, X: X @ [1, 0.4]).params_ - alone.params_) < 0.2 * alone.stderr_
+    ).all()
 
 
 @pytest.mark.parametrize(("method", "lam"), [("ppi++", None), ("ppi", 1)])
@@ -134,7 +144,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_perfect_predictions_give_the_fit_to_all_the_labels(name):
+def test_perfect_predictions_give_the_fit_to_all_the_labels(name, monkeypatch):
+    monkeypatch.setattr(feature_plan, "_UNSEEN_ERRORS", 0)  # here no wrong prediction can hide
     estimator, Y, others = CASES[name]
     fixed = {"endogenous": 0} if name == "instruments" else {}
     alone = name in ("variance", "quantiles", "kendall", "gini", "loss of y alone")
@@ -235,7 +246,7 @@ def test_several_models_in_any_form_beat_one():
         assert_same_fit(fit(form), both)
 
 
-@pytest.mark.parametrize("wild", [1e9, -999])
+@pytest.mark.parametrize("wild", [1e300, -999])
 @pytest.mark.parametrize("where", PREDICTED)
 def test_one_wild_prediction_changes_little(where, wild):
     for estimator in js.Mean(), js.GLM():

@@ -78,6 +78,7 @@ def test_one_sided_intervals_and_p_values_agree(estimator, outcome):
         (designs.lognormal(0.95, 0.3, n, N), js.Quantile(0.95)),
         (designs.predicted_regression(0.1), js.GLM()),
         (designs.clustered(), js.Mean()),
+        (designs.ratings(), js.Mean()),
     ],
 )
 def test_coverage_where_simpler_intervals_fail(design, estimator):

@@ -72,6 +72,22 @@ def test_class_labels_and_probabilities():
             assert_same_fit(linear(family="binomial").fit(X, words[1 * (y > 0)], **given), expected)
 
 
+def test_probabilities_are_matched_by_name():
+    def fit(form):
+        given = {
+            "predictions": form(f > 0),
+            "predictions_unlabeled": form(f_u > 0),
+            "X_unlabeled": X_u,
+        }
+        return (
+            linear(family="binomial")
+            .set_params(method="ppi")
+            .fit(X, np.where(y > 0, "yes", "no"), **given)
+        )
+
+    assert_same_fit(fit(lambda p: pd.DataFrame({"yes": 1.0 * p, "no": 1.0 - p})), fit(np.float64))
+
+
 def test_covariates_outside_the_model_and_a_level_with_no_label():
     def banded(frame):
         return frame.assign(band=np.where(frame["f"] > 0, "high", "low"))
@@ -207,6 +223,17 @@ def once():
         ({"method": "prediction"}, dict.fromkeys(PREDICTED), "needs predictions"),
         ({"method": "learner"}, {}, "learner must be a regressor"),
         ({"learner": LogisticRegression()}, {}, "learner must be a regressor"),
+        (
+            {"basis": np.square},
+            dict.fromkeys(PREDICTED) | {"X_unlabeled": js.CovariateLaw.means([0, 0])},
+            "whole law",
+        ),
+        (
+            {},
+            {"groups": np.arange(n) // 5, "groups_unlabeled": np.arange(N).astype(str)},
+            "Use one type",
+        ),
+        ({}, {"X_unlabeled": pl.LazyFrame(X_u)}, "X_unlabeled is a LazyFrame"),
         ({"penalty": 0}, {}, "positive numbers"),
         ({"slopes": "pooled"}, {"sample_weight": 1 + np.arange(n) % 2}, "neither weights"),
         ({"estimator": js.GLM(cov_type="HAC")}, {}, "cannot use the HAC"),

@@ -59,6 +59,7 @@ class Profiler:
     runtime: Runtime
     expansion: Expansion
     partition: Partition
+    places: np.ndarray  # of the user's sources in the expansion
     unbounded_at: Any = ()  # the weights with no finite fit that the last answer allowed
     _last: tuple[dict[bytes, int], _FarSide] | None = None
 
@@ -70,7 +71,11 @@ class Profiler:
                 'method="perturbation".'
             )
         expansion, partition = runtime.start(Program.of(programs.expand), problem)
-        return cls(runtime, to_numpy(expansion), partition)
+        expansion = to_numpy(expansion)
+        # The search's path follows the order of the sources, so that must not follow their names.
+        return cls(
+            runtime, expansion.reordered(expansion.arrival.argsort()), partition, expansion.arrival
+        )
 
     def __getstate__(self) -> dict:
         return to_numpy(vars(self))
@@ -136,7 +141,7 @@ class Profiler:
         # With no finite fit, the contrast can be anything once those weights pass the test.
         passes, testing = far.answer.misfit < questions.critical, np.isinf(questions.critical)
         anything = np.where(testing, -far.answer.misfit, np.where(passes, np.inf, -np.inf))
-        self.unbounded_at = far.answer.gamma[far.failed & passes]
+        self.unbounded_at = far.answer.gamma[far.failed & passes][:, self.places]
         return np.fmax(first.value, np.where(far.failed, anything, second)) * np.where(
             testing, 1, lengths
         )
