@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxstat.dro.risk import Partition, Saddle, worst_mixture
-from jaxstat.engine.linalg import invert_positive
+from jaxstat.engine.linalg import after, invert_positive
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.simplex import Region, greatest
 from jaxstat.engine.solve import Step, descend
@@ -70,7 +70,6 @@ def _model(
     slope = moments @ gamma + gradient
     step = -inverse_hessian @ slope
     linear = theta @ moments
-    # Waiting for γ keeps two batches of factorisations from running at once, which can hang XLA.
-    worst = greatest(linear + 0 * gamma, region)
+    worst = greatest(after(gamma, linear), region)
     gap = worst - linear @ gamma - slope @ step / 2
     return worst + value, gamma, step, gap, inverse_hessian

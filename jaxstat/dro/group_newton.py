@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxstat.dro.turns import after
 from jaxstat.engine.implicit import implicit
+from jaxstat.engine.linalg import after
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.simplex import Region, greatest, simplex_qp
 from jaxstat.engine.solve import Step, descend

@@ -15,9 +15,8 @@ from jax import Array
 from jaxstat.dro import intervals
 from jaxstat.dro.linear_maximin import Contrasts, GramEstimate
 from jaxstat.dro.maximin import Maximin, maximin_weights
-from jaxstat.dro.turns import after
 from jaxstat.engine.draws import draws, normal_noise
-from jaxstat.engine.linalg import pairs, take
+from jaxstat.engine.linalg import after, pairs, take
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.rows import Blocks
 from jaxstat.engine.simplex import Region

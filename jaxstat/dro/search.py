@@ -39,7 +39,7 @@ def climb(height: Callable, starts: Array, reach: Array, tolerance: Array) -> Ar
         values, pull_back, feasible = jax.vjp(lambda x: height(x)[::-1], points, has_aux=True)
         return feasible, values, jnp.nan_to_num(pull_back(jnp.ones_like(values))[0])
 
-    def advance(loop: tuple[Array, Array, _State]) -> tuple[Array, Array, _State]:
+    def advance(loop: tuple) -> tuple:
         count, waited, state = loop
         direction = (state.inverse * state.slopes).sum(1)
         trials = state.points[:, None] + steps[:, None] * direction[:, None]
@@ -84,7 +84,7 @@ def climb(height: Callable, starts: Array, reach: Array, tolerance: Array) -> Ar
             _State(state.points + move, now_feasible, now_values, slopes, inverse, fresh, idle),
         )
 
-    def unfinished(loop: tuple[Array, Array, _State]) -> Array:
+    def unfinished(loop: tuple) -> Array:
         return (loop[0] < _MAX_ITERATIONS) & (loop[1] < _PATIENCE)
 
     # The first iteration stands still and fills the state in, so `height` is compiled only there.

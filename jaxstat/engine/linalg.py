@@ -48,3 +48,12 @@ def join_blocks(blocks: Array) -> Array:
     """Lay (..., k, k, d, d) blocks out as (..., k·d, k·d) matrices."""
     *batch, k, _, d, _ = blocks.shape
     return jnp.swapaxes(blocks, -3, -2).reshape(*batch, k * d, k * d)
+
+
+def after(earlier: Array, array: Array) -> Array:
+    """``array``, unchanged but not available until ``earlier`` is.
+
+    On a CPU, two batched factorisations that run at once can deadlock XLA's threads. Any
+    factorisation is batched under the caller's ``vmap``, so each must depend on the one before.
+    """
+    return array + 0 * jnp.nan_to_num(lax.stop_gradient(earlier).ravel()[0])

@@ -61,8 +61,10 @@ def test_seeds_and_keys():
 
 
 def test_batch_size_changes_no_draw():
-    draws = [CGDRO(batch_size=size).fit(**DATA).infer(50).draws for size in (None, 7)]
-    assert_allclose(*draws, atol=1e-8)
+    fits = [CGDRO(batch_size=size).fit(**DATA) for size in (None, 7)]
+    assert_allclose(*(fit.infer(50, debias=False).draws for fit in fits), atol=1e-8)
+    assert_allclose(*(fit.infer(50).weight_draws for fit in fits), atol=1e-12)
+    assert_allclose(*(fit.conf_int() for fit in fits), atol=1e-4)  # the profile search's tolerance
 
 
 def test_four_devices_give_the_draws_of_one():

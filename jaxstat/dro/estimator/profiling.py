@@ -82,7 +82,7 @@ class Profiler:
 
     @property
     def theta(self) -> np.ndarray:
-        return self.expansion.theta[None]
+        return np.asarray(self.expansion.theta)[None]
 
     @property
     def n_sources(self) -> int:
