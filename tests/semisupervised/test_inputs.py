@@ -43,7 +43,7 @@ def clean():
 def test_frames_formulas_and_named_columns(clean):
     named = {"predictions": "f", "X_unlabeled": OTHER}
     assert_same_fit(linear().fit(FRAME, "y", **named), clean)
-    assert_same_fit(linear(formula="y ~ .").fit(FRAME, **named), clean)
+    assert_same_fit(linear(formula="y~.").fit(FRAME, **named), clean)
     chunks = [pl.from_pandas(OTHER[:1500]), pl.from_pandas(OTHER[1500:])]
     fit = linear(formula="y ~ a + b").fit(
         pl.from_pandas(FRAME), predictions=["f"], X_unlabeled=chunks

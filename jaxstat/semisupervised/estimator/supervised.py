@@ -1,5 +1,6 @@
 """Fitting the wrapped estimator to the labelled rows."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -51,10 +52,10 @@ def fit_supervised(
 
 
 def _model_columns(fit: Any, arguments: Arguments) -> Any:
-    """X without the columns that other arguments take, unless a formula asks for them by name."""
-    X, formula = arguments.labelled["X"], getattr(fit, "formula", None) or ""
-    taken = [name for name in arguments.named if name not in formula or "." in formula.split()]
-    return X.drop(columns=taken) if taken else X
+    """X without the columns that other arguments take, unless a formula names its own."""
+    X, formula = arguments.labelled["X"], getattr(fit, "formula", None) or "."
+    takes_all = re.search(r"(?<![\w)])\.(?!\w)", formula)
+    return X.drop(columns=arguments.named) if takes_all and arguments.named else X
 
 
 def _mean_of_pseudo_values(fit: Any, options: dict[str, Any], settings: dict[str, Any]) -> Mean:
