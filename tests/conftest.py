@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 import jax
 import pytest
@@ -10,6 +12,15 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # test processes share on
 jax.config.update("jax_disable_most_optimizations", True)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_to_compile():
+    """Every compiled kernel takes memory mappings, and Linux allows a process 65,530 by default."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_text().count("\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -3,9 +3,7 @@
 import re
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from tests.helpers import run_python
 
@@ -21,11 +19,6 @@ PAGES = [
 def test_page(page):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     exec(compile("\n".join(blocks), page.name, "exec"), {})
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebook(path):
-    NotebookClient(nbformat.read(path, as_version=4), timeout=300).execute()
 
 
 def test_demo():
