@@ -16,7 +16,8 @@ _NEAR_ZERO, _TERMS = 0.05, 14  # within this range, second derivatives of the se
 
 def log_survival(excess: ArrayLike, scale: ArrayLike, shape: ArrayLike) -> Array:
     """log P(Z > excess): 0 below zero, and −∞ from the upper end point of a negative shape on."""
-    z = jnp.maximum(jnp.divide(excess, scale), 0)
+    z = jnp.divide(excess, scale)
+    z = jnp.where(z < 0, 0, z)  # jnp.maximum would halve the derivative at zero
     beyond = (shape * z <= -1) | jnp.isposinf(z)
     return jnp.where(beyond, -jnp.inf, -box_cox_inverse(jnp.where(beyond, 0, z), shape))
 
