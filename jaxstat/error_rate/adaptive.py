@@ -1,0 +1,65 @@
+"""The adaptive interval from start to finish, as one function to jit or vmap over data sets."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxstat import engine
+from jaxstat.engine.linalg import after
+from jaxstat.engine.precision import full_precision
+from jaxstat.error_rate.arrangement import exact_swing
+from jaxstat.error_rate.circle import circle_swing
+from jaxstat.error_rate.classifier import fit, is_positive
+from jaxstat.error_rate.directions import whiten
+from jaxstat.error_rate.ends import bootstrap_ends, guard, out_of_bag_error
+from jaxstat.error_rate.hinge import hinge_swing
+from jaxstat.error_rate.pretest import bounds, resample
+
+
+class Interval(NamedTuple):
+    lower: Array
+    upper: Array
+    training_error: Array
+    coef: Array
+    status: Array  # the worst of the fit's and the refits'
+
+
+@full_precision
+def interval(
+    key: Array,
+    X: Array,
+    y: Array,
+    *,
+    alpha: float = 0.05,
+    loss: str = "squared",
+    penalty: Array | float = 0.0,
+    solver: str = "circle",
+    n_draws: int = 999,
+) -> Interval:
+    """The guarded adaptive interval, for labels ±1 and a solver "exact", "circle" or "hinge".
+
+    Shapes are fixed, so it solves over all the rows, and holds a byte for each draw and row.
+    """
+    coef, _, status = fit(X, y, loss=loss, penalty=penalty)
+    error = (is_positive(X @ coef) != (y > 0)).mean(dtype=X.dtype)
+    X = after(coef, X)
+    draws = engine.draws(
+        lambda key: resample(key, X, y, loss=loss, penalty=penalty, init=coef),
+        key,
+        jnp.arange(n_draws),
+    )
+    X = after(draws.centre, X)
+    if solver == "exact":
+        swings = exact_swing(X, draws.votes)
+    elif solver == "circle":
+        rows, search_key = whiten(X), engine.draw_key(key, jnp.asarray(n_draws))
+        swings = jax.vmap(lambda votes: circle_swing(search_key, rows, votes))(draws.votes)
+    elif solver == "hinge":
+        swings = jax.vmap(hinge_swing, (None, 0))(X, draws.votes)
+    else:
+        raise ValueError(f'solver must be "exact", "circle" or "hinge", not {solver!r}.')
+    ends = bootstrap_ends(error, len(X), *bounds(draws, swings), alpha / 2)
+    lower, upper = guard(ends, error, out_of_bag_error(draws), len(X), alpha / 2)
+    return Interval(lower, upper, error, coef, jnp.maximum(status, draws.status.max()))
