@@ -1,0 +1,295 @@
+"""Prediction sets, p-values and e-values for every label."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from jaxstat.conformal.calibration import tolerant
+from jaxstat.conformal.estimator.base import CALIBRATION, SCORE, Conformal, Query, read_levels, vote
+from jaxstat.conformal.estimator.classes import class_codes, find_classes, in_class_order
+from jaxstat.conformal.estimator.evaluation import Evaluation, strata_of
+from jaxstat.conformal.estimator.models import as_matrix, blocks, call_model, check_model
+from jaxstat.conformal.estimator.samples import Sample
+from jaxstat.conformal.scores import aps, odds_against, raps
+from jaxstat.frontend.labels import readable
+from jaxstat.frontend.learners import check_classifier, fit_classifier
+from jaxstat.frontend.options import check_choice, check_count, check_non_negative
+from jaxstat.frontend.rows import usable_rows
+from jaxstat.frontend.warnings import warn
+
+SCORES = "probability", "aps", "raps"
+_ROUNDING = 1e-6  # of float32 probabilities
+_LEAST_PROBABILITY = 1e-4  # whose logarithm is a feature
+
+
+class ConformalClassifier(Conformal):
+    """Sets of labels that hold the true one with probability at least 1 − alpha.
+
+    Args:
+        model: a fitted model with ``predict_proba``, a function from rows to probabilities, an
+            Equinox module of one row, or None if X holds the probabilities.
+        conformity_score: "probability" for the smallest sets; "aps" or "raps" for sets that grow
+            with a row's difficulty; or a function from probabilities to scores, larger if typical.
+        class_conditional: whether to cover each class separately. By default, only with
+            ``is_target`` or with weights for each class.
+        classes: the label of each column, if neither the model nor the columns' names say.
+        randomized: whether "aps" and "raps" count a random share of a label's own probability.
+        raps_penalty, raps_free_labels: what "raps" charges for each rank beyond the free ones.
+        n_folds: for cross-conformal prediction, which fits a copy of ``model`` for each fold.
+        density_model: a classifier that estimates weights, in place of a logistic regression.
+
+    Attributes:
+        classes_: the labels, in the order of every result's columns.
+        exact_: whether the finite-sample guarantee holds, given that any weights are right.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        conformity_score: str | Callable = "probability",
+        class_conditional: bool | None = None,
+        classes: Any = None,
+        randomized: bool = False,
+        raps_penalty: float = 0.01,
+        raps_free_labels: int = 1,
+        n_folds: int | None = None,
+        density_model: Any = None,
+        missing: str = "raise",
+        random_state: Any = 0,
+        device: Any = None,
+        batch_size: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.model = model
+        self.conformity_score = conformity_score
+        self.class_conditional = class_conditional
+        self.classes = classes
+        self.randomized = randomized
+        self.raps_penalty = raps_penalty
+        self.raps_free_labels = raps_free_labels
+        self.n_folds = n_folds
+        self.density_model = density_model
+        self.missing = missing
+        self.random_state = random_state
+        self.device = device
+        self.batch_size = batch_size
+        self.progress = progress
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        is_target: Any = None,
+        sources: Any = None,
+        weights: Any = None,
+        log_weights: Any = None,
+        X_target: Any = None,
+    ) -> Self:
+        """Calibrate on rows that the model has not seen.
+
+        A per-row argument may be an array, the name of a column, or a function of X. The other
+        methods take ``groups`` and the weights too, and need them if they were arrays here.
+
+        Args:
+            groups: categories, each of which is covered separately.
+            is_target: marks the rows from the population to predict for. Unless weights are given,
+                they are estimated for each class.
+            sources: the source of each other row, if there are several.
+            weights, log_weights: the target's density over the source's, in one column or one for
+                each class. With ``sources``, a dict of those.
+            X_target: unlabelled target rows, to estimate weights under covariate shift alone.
+        """
+        self._score, self._randomized = self._read_score(), self.randomized
+        check_choice("class_conditional", self.class_conditional, (None, False, True))
+        if self.n_folds:
+            check_classifier(self.model, "With n_folds, model")
+        check_model(self.model, "predict_proba")
+        weighting = {"weights": weights, "log_weights": log_weights, "is_target": is_target}
+        return self._fit(X, X_target, y=y, groups=groups, sources=sources, **weighting)
+
+    def predict_set(
+        self, X: Any, alpha: Any = 0.1, *, smoothing: bool = False, **per_row: Any
+    ) -> np.ndarray:
+        """Boolean (rows, classes): whether the p-value exceeds alpha. Several levels add an axis."""
+        sets = self._sets(self._read(X, per_row), read_levels(alpha), smoothing)[0]
+        return np.moveaxis(sets, 0, -1) if np.ndim(alpha) else sets[0]
+
+    def predict_labels(self, X: Any, alpha: float = 0.1, **options: Any) -> list[list]:
+        """``predict_set`` at one level, as a list of labels for each row."""
+        if np.ndim(alpha):
+            raise ValueError(f"alpha must be one level here, not {alpha!r}.")
+        return [self.classes_[row].tolist() for row in self.predict_set(X, alpha, **options)]
+
+    def p_values(self, X: Any, *, smoothing: bool = False, **per_row: Any) -> np.ndarray:
+        """(rows, classes). ``smoothing`` breaks ties at random, which makes coverage exact."""
+        queries = self._queries(self._read(X, per_row))
+        return self._p_values(queries, [self._scores(q.outputs, SCORE) for q in queries], smoothing)
+
+    def e_values(self, X: Any, **per_row: Any) -> np.ndarray:
+        """(rows, classes) evidence against each label, from its odds, whatever the score."""
+        queries = self._queries(self._read(X, per_row))
+        return self._e_values(queries, [odds_against(q.outputs.astype(float)) for q in queries])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The model's own probabilities, averaged over any folds."""
+        return self._mean_outputs(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label."""
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        alpha: Any = 0.1,
+        *,
+        by: Any = None,
+        smoothing: bool = False,
+        **per_row: Any,
+    ) -> Evaluation:
+        """Coverage and size on labelled rows: overall, and by class, group, size and ``by``."""
+        sample, levels = self._read(X, per_row, y=y, by=by), read_levels(alpha)
+        (sets, forced), codes = (
+            self._sets(sample, levels, smoothing),
+            class_codes(sample.y, self.classes_),
+        )
+        sizes = sets.sum(2)
+        strata = {
+            "class": (readable(self.classes_), codes),
+            **strata_of(group=sample.groups, stratum=sample.by),
+            "size": (readable(range(sets.shape[2] + 1)), sizes),
+        }
+        shares = {"empty": sizes == 0, "singleton": sizes == 1, "forced": np.array(forced)[:, None]}
+        return Evaluation.of(levels, sets[:, np.arange(len(codes)), codes], sizes, strata, **shares)
+
+    def _read_score(self) -> Callable | None:
+        """A function of probabilities and uniform numbers, or None for the probability itself."""
+        score = self.conformity_score
+        check_choice("randomized", self.randomized, (False, True))
+        check_non_negative("raps_penalty", self.raps_penalty)
+        check_count("raps_free_labels", self.raps_free_labels, 0)
+        if not callable(score):
+            check_choice("conformity_score", score, SCORES)
+        if self.randomized and score not in ("aps", "raps"):
+            raise ValueError(
+                'randomized is for "aps" and "raps". To break ties, pass smoothing=True.'
+            )
+        if callable(score):
+            return partial(_own_score, score)
+        penalised = partial(raps, penalty=self.raps_penalty, free_labels=self.raps_free_labels)
+        return {"aps": aps, "raps": penalised}.get(score)
+
+    def _read_outcome(self, sample: Sample) -> tuple[Sample, np.ndarray | None]:
+        raw = (
+            None if self.n_folds else call_model(self._where, self.model, sample.X, "predict_proba")
+        )
+        self.classes_ = find_classes(self.classes, self.model, raw, sample.y)
+        weights = sample.log_weights
+        weights = list(weights.values()) if isinstance(weights, dict) else [weights]
+        shifted = sample.is_target is not None or any(np.shape(x)[1:] > (1,) for x in weights)
+        self._by_class = shifted if self.class_conditional is None else self.class_conditional
+        outputs = None if raw is None else self._probabilities(raw)
+        return sample._replace(y=class_codes(sample.y, self.classes_)), outputs
+
+    def _train(self, sample: Sample, seed: int) -> Any:
+        return fit_classifier(self.model, sample.X, sample.y, None, self.classes_, seed)
+
+    def _outputs(self, model: Any, X: Any) -> np.ndarray:
+        return self._probabilities(call_model(self._where, model, X, "predict_proba"))
+
+    def _probabilities(self, raw: Any) -> np.ndarray:
+        name, n_classes = "X" if self.model is None else "the model's output", len(self.classes_)
+        matrix = as_matrix(in_class_order(raw, self.classes_, name), name)
+        for rows in blocks(*matrix.shape):
+            if not (matrix[rows].min() >= 0 and matrix[rows].max() <= 1 + _ROUNDING):
+                usable_rows({name: matrix}, None)
+                raise ValueError(
+                    f"Probabilities lie in [0, 1], but {name} spans {matrix.min():.4g} to "
+                    f"{matrix.max():.4g}. Pass a model for features, and a softmax of logits."
+                )
+        if matrix.shape[1] == 1 and n_classes == 2:
+            return np.column_stack([1 - matrix, matrix])
+        if matrix.shape[1] != n_classes:
+            raise ValueError(
+                f"There are {n_classes} classes, but {name} has {matrix.shape[1]} columns."
+            )
+        return matrix
+
+    def _score_outcomes(self, outputs: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        self._dtype, own = outputs.dtype, (np.arange(len(outputs)), sample.y)
+        return self._scores(outputs, CALIBRATION)[own], odds_against(outputs[own].astype(float))
+
+    def _summarise(self, outputs: np.ndarray, by_class: bool) -> np.ndarray:
+        chosen = outputs if by_class else outputs.max(1, keepdims=True)
+        return np.log(chosen + _LEAST_PROBABILITY, dtype=float)
+
+    def _score_blocks(self, outputs: np.ndarray, stream: int) -> Any:
+        """Slices of rows, with their scores."""
+        uniform = self._uniform(stream, outputs) if self._randomized else None
+        for rows in blocks(*outputs.shape):
+            scores = outputs[rows].astype(np.float64, copy=False)
+            if self._score is not None:
+                scores = self._score(scores, None if uniform is None else uniform[rows])
+            if outputs.dtype != self._dtype:  # scores that tie in one precision must in the other
+                scores = scores + _ROUNDING * np.maximum(abs(scores), outputs[rows])
+            yield rows, scores
+
+    def _scores(self, outputs: np.ndarray, stream: int) -> np.ndarray:
+        scores = np.empty(outputs.shape)
+        for rows, part in self._score_blocks(outputs, stream):
+            scores[rows] = part
+        return scores
+
+    def _sets(
+        self, sample: Sample, levels: list[float], smoothing: bool
+    ) -> tuple[np.ndarray, list]:
+        """(levels, rows, classes), and each level's share of labels that no score could rule out."""
+        queries = self._queries(sample)
+        if smoothing is not False:
+            p = self._p_values(
+                queries, [self._scores(q.outputs, SCORE) for q in queries], smoothing
+            )
+            return np.array([p > tolerant(alpha, p) for alpha in levels]), [0] * len(levels)
+        thresholds = [self._thresholds(queries, alpha) for alpha in levels]
+        forced = [self._count_forced(*pair) for pair in zip(levels, thresholds, strict=True)]
+        by_fold = zip(queries, zip(*thresholds, strict=True), strict=True)
+        return vote([self._fold_sets(*pair) for pair in by_fold]), forced
+
+    def _fold_sets(self, query: Query, thresholds: tuple[np.ndarray, ...]) -> np.ndarray:
+        sets = np.empty((len(thresholds), *query.outputs.shape), bool)
+        for rows, scores in self._score_blocks(query.outputs, SCORE):
+            for level, least in enumerate(thresholds):
+                np.greater_equal(
+                    scores, least[rows] if len(least) > 1 else least, sets[level, rows]
+                )
+        return sets
+
+    def _count_forced(self, alpha: float, thresholds: list[np.ndarray]) -> float:
+        forced = vote([least == -np.inf for least in thresholds])
+        if not forced.any():
+            return 0.0
+        classes = self.classes_[np.broadcast_to(forced.any(0), len(self.classes_))]
+        warn(
+            f"There are too few calibration rows for alpha={alpha:g} to rule out the classes "
+            f"{readable(classes[:10])}, so {100 * forced.any(1).mean():.3g}% of sets hold some of "
+            "them whatever their scores."
+        )
+        return forced.mean()
+
+    def _facts(self) -> dict[str, str]:
+        score = getattr(self.conformity_score, "__name__", str(self.conformity_score))
+        return {"Score": score, "Coverage": "within each class" if self._by_class else "marginal"}
+
+
+def _own_score(function: Callable, probabilities: np.ndarray, uniform: None) -> np.ndarray:
+    scores = np.asarray(function(probabilities.copy()), np.float64)
+    if scores.shape != probabilities.shape or np.isnan(scores).any():
+        raise ValueError("conformity_score must return a score for each probability, and no NaN.")
+    return scores
