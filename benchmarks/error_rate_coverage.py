@@ -57,7 +57,7 @@ WIDE = [
     ("20 features of noise, 40, logistic", ("gaussian", 40, 20, 0), LOGISTIC),
     ("20 features, separable, 60, logistic", ("separable", 60, 20), LOGISTIC),
     ("20 features, 150", ("gaussian", 150, 20), {}),
-    ("100 features, 40, penalised", ("gaussian", 40, 100), {"penalty": 0.1}),
+    ("100 features of noise, 40, penalised", ("gaussian", 40, 100, 0), {"penalty": 0.1}),
 ]
 STUDIES = {
     f"error-rate-{name}": partial(table, rows=rows)

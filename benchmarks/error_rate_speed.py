@@ -15,9 +15,9 @@ def resample_counts(n, n_draws, seed=0):
     import jax
 
     from jaxstat import engine
+    from jaxstat.error_rate.pretest import draw_counts
 
-    scheme = engine.Scheme("multinomial")
-    draw = partial(engine.draws, lambda key: scheme.multipliers(key, n))
+    draw = partial(engine.draws, lambda key: draw_counts(key, n, n))
     return np.array(jax.jit(draw)(jax.random.key(seed), np.arange(n_draws)), float)
 
 

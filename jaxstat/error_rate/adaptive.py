@@ -1,10 +1,10 @@
 """The adaptive interval from start to finish, as one function to jit or vmap over data sets."""
 
+from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxstat import engine
 from jaxstat.engine.linalg import after
@@ -16,6 +16,8 @@ from jaxstat.error_rate.directions import whiten
 from jaxstat.error_rate.ends import bootstrap_ends, guard, out_of_bag_error
 from jaxstat.error_rate.hinge import hinge_swing
 from jaxstat.error_rate.pretest import bounds, resample
+
+_BATCH = 111  # divides the default number of draws, so that no remainder is compiled
 
 
 class Interval(NamedTuple):
@@ -40,7 +42,7 @@ def interval(
 ) -> Interval:
     """The guarded adaptive interval, for labels ±1 and a solver "exact", "circle" or "hinge".
 
-    Shapes are fixed, so it solves over all the rows, and holds a byte for each draw and row.
+    Shapes are fixed, so it solves over all the rows, and holds a vote for each draw and row.
     """
     coef, _, status = fit(X, y, loss=loss, penalty=penalty)
     error = (is_positive(X @ coef) != (y > 0)).mean(dtype=X.dtype)
@@ -55,9 +57,9 @@ def interval(
         swings = exact_swing(X, draws.votes)
     elif solver == "circle":
         rows, search_key = whiten(X), engine.draw_key(key, jnp.asarray(n_draws))
-        swings = jax.vmap(lambda votes: circle_swing(search_key, rows, votes))(draws.votes)
+        swings = lax.map(partial(circle_swing, search_key, rows), draws.votes, batch_size=_BATCH)
     elif solver == "hinge":
-        swings = jax.vmap(hinge_swing, (None, 0))(X, draws.votes)
+        swings = lax.map(partial(hinge_swing, X), draws.votes, batch_size=_BATCH)
     else:
         raise ValueError(f'solver must be "exact", "circle" or "hinge", not {solver!r}.')
     ends = bootstrap_ends(error, len(X), *bounds(draws, swings), alpha / 2)

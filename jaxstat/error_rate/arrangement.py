@@ -18,7 +18,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxstat.engine.linalg import take
-from jaxstat.engine.precision import epsilon, full_precision
+from jaxstat.engine.precision import full_precision
+from jaxstat.error_rate.directions import resolution, unit
 
 _WALKS_AT_ONCE = 32
 
@@ -52,7 +53,7 @@ def best_of_walks(pivots: Array, X: Array, votes: Array, n_rows: Array | int) ->
     """
     votes = votes.astype(jnp.float32)  # whole numbers, so the sums are exact
     X = jnp.pad(X, [(0, 0), (0, max(2 - X.shape[1], 0))])
-    levels, order, signs, is_cell = jax.vmap(_plan_walk, (None, 0))(_unit(X).T, pivots)
+    levels, order, signs, is_cell = jax.vmap(_plan_walk, (None, 0))(unit(X).T, pivots)
     sums = levels.astype(votes.dtype) @ votes
     turns, is_cell = 2 * signs.T.astype(votes.dtype), is_cell.T.astype(votes.dtype)
 
@@ -70,11 +71,10 @@ def _plan_walk(columns: Array, pivots: Array) -> tuple[Array, Array, Array, Arra
 
     Then the rows in the order that the walk crosses them, their signs, and whether a cell follows.
     """
-    resolution = epsilon(columns) ** 0.7  # 1e-11 in float64: any closer to a plane is on it
-    levels, live = [], columns.any(0)
+    levels, live, blur = [], columns.any(0), resolution(columns)
     for pivot in pivots:
         along, columns = _split(columns, columns[:, pivot])
-        freed = live & ((columns**2).sum(0) <= resolution**2)
+        freed = live & ((columns**2).sum(0) <= blur**2)
         levels.append(jnp.where(freed, jnp.sign(along), 0))
         live &= ~freed
 
@@ -82,7 +82,7 @@ def _plan_walk(columns: Array, pivots: Array) -> tuple[Array, Array, Array, Arra
     signs = jnp.where(live, jnp.sign(jnp.where(b == 0, a, b)), 0)
     angles = jnp.where(live, jnp.arctan2(jnp.abs(b), signs * a), jnp.inf)
     order = jnp.argsort(angles, stable=False).astype(jnp.int32)
-    angles, slack = take(angles, order), take(resolution / jnp.hypot(a, b), order)
+    angles, slack = take(angles, order), take(blur / jnp.hypot(a, b), order)
     starts = jnp.append(angles - slack, jnp.inf)[1:]
     starts = jnp.where(jnp.isfinite(starts), starts, angles[0] - slack[0] + jnp.pi)
     return jnp.stack([*levels, signs]), order, take(signs, order), angles + slack < starts
@@ -90,13 +90,8 @@ def _plan_walk(columns: Array, pivots: Array) -> tuple[Array, Array, Array, Arra
 
 def _split(columns: Array, pivot: Array) -> tuple[Array, Array]:
     """Coordinates along the pivot and across it, by a Householder reflection."""
-    normal = _unit(pivot).at[0].add(jnp.where(pivot[0] < 0, -1, 1))
+    normal = unit(pivot).at[0].add(jnp.where(pivot[0] < 0, -1, 1))
     reflected = columns - 2 / (normal @ normal) * jnp.outer(
         normal, (normal[:, None] * columns).sum(0)
     )
     return reflected[0], reflected[1:]
-
-
-def _unit(vectors: Array) -> Array:
-    lengths = jnp.linalg.norm(vectors, axis=-1, keepdims=True)
-    return vectors / jnp.where(lengths > 0, lengths, 1)

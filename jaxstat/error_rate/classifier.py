@@ -1,6 +1,7 @@
 """The linear classifier: it minimises a convex stand-in for the error rate, over labels ±1."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,7 @@ from jax import Array
 
 from jaxstat.engine.linalg import after
 from jaxstat.engine.precision import epsilon, full_precision
+from jaxstat.engine.rows import Blocks
 from jaxstat.engine.solve import newton
 from jaxstat.engine.status import status_of
 from jaxstat.error_rate.quadratic import cut_rows, gram
@@ -46,20 +48,20 @@ def fit(
     The loss is (y − x'coef)² / 2, with the shortest solution if there are several, or
     log(1 + exp(−y·x'coef)), which needs a penalty if the classes can be separated.
     """
-    weights = jnp.ones_like(y, X.dtype) if weights is None else weights.astype(X.dtype)
-    blocks = cut_rows(jnp.ones_like(weights), X, y.astype(X.dtype))
+    weights = jnp.ones_like(y) if weights is None else weights
+    blocks = cut_rows(jnp.ones_like(y, X.dtype), X, y.astype(X.dtype))
     ridge = jnp.broadcast_to(penalty, X.shape[1]).astype(X.dtype)
-    args = blocks, weights / weights.sum(), ridge
+    args = blocks, weights, ridge
     terms = {"squared": _squared, "logistic": _logistic}[loss]
 
     def derivatives(coef: Array, args: tuple) -> tuple[Array, Array, Array]:
-        blocks, shares, ridge = args
+        blocks, weights, ridge = args
 
         def on_block(w: Array, columns: Array, y: Array) -> tuple[Array, Array, Array]:
             value, slope, curvature = terms(coef @ columns, y)
             return w @ value, columns @ (w * slope), gram(w * curvature, columns)
 
-        value, gradient, hessian = blocks.sum(on_block, shares)
+        value, gradient, hessian = _mean(blocks, weights, on_block)
         return value + ridge @ coef**2 / 2, gradient + ridge * coef, hessian + jnp.diag(ridge)
 
     def invert(hessian: Array) -> Array:
@@ -76,8 +78,14 @@ def fit(
         coef, status = newton(derivatives, start, args, tolerance=epsilon(X) ** 0.7)
         bread = invert(after(coef, derivatives(coef, args)[2]))
 
-    meat = blocks.sum(lambda w, x, y: gram(w * terms(coef @ x, y)[1] ** 2, x), args[1])
+    meat = _mean(blocks, weights, lambda w, x, y: gram(w * terms(coef @ x, y)[1] ** 2, x))
     return Classifier(coef, bread @ meat @ bread, status)
+
+
+def _mean(blocks: Blocks, weights: Array, function: Callable) -> Any:
+    """Weights become floats a block at a time, so a batch of draws keeps its counts in bytes."""
+    total, sums = blocks.sum(lambda w, *rows: (w.sum(), function(w, *rows)), weights)
+    return jax.tree.map(lambda one: one / total, sums)
 
 
 def _squared(scores: Array, y: Array) -> tuple[Array, Array, Array]:

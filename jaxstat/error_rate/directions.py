@@ -7,6 +7,11 @@ from jaxstat.engine.precision import epsilon
 from jaxstat.error_rate.classifier import tie_width
 
 
+def resolution(X: Array) -> float:
+    """A unit row this close to a plane is on it. In float64 that is 1e-11."""
+    return epsilon(X) ** 0.7
+
+
 def unit(vectors: Array) -> Array:
     """Length 1 along the last axis. Zeros stay zero."""
     xp = vectors.__array_namespace__()
@@ -18,7 +23,7 @@ def whiten(X: Array) -> Array:
     """Unit rows that spread evenly in all directions, though the near rows lie in a thin slab."""
     xp = X.__array_namespace__()
     left, sizes, _ = xp.linalg.svd(unit(X), full_matrices=False)
-    rows = left * (sizes > epsilon(X) ** 0.7 * sizes[0]) * X.any(1, keepdims=True)
+    rows = left * (sizes > resolution(X) * sizes[0]) * X.any(1, keepdims=True)
     return xp.pad(unit(rows), [(0, 0), (0, X.shape[1] - len(sizes))])
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxstat.engine.precision import full_precision
-from jaxstat.engine.resampling import Scheme
+from jaxstat.engine.resampling import random_bits
 from jaxstat.error_rate.classifier import fit, is_positive, tie_width
 from jaxstat.error_rate.quadratic import cut_rows, quadratic_forms
 
@@ -26,6 +26,16 @@ class Draw(NamedTuple):
     n_left_out: Array  # rows with M = 0
     left_out_errors: Array
     status: Array
+
+
+def draw_counts(key: Array, n_rows: Array | int, size: int) -> Array:
+    """Multinomial counts, as bytes. A remainder is four times as fast as ``randint``.
+
+    It favours some rows by a share of n / 2³², which no feasible number of draws could detect.
+    """
+    chosen = (random_bits(key, size) % jnp.asarray(n_rows, jnp.uint32)).astype(jnp.int32)
+    real = (jnp.arange(size) < n_rows).astype(jnp.int8)
+    return jnp.zeros(size, jnp.int8).at[chosen].add(real, mode="promise_in_bounds")
 
 
 @full_precision
@@ -44,25 +54,25 @@ def resample(
     A row is near if (x'coef)² ≤ max(1 / √n, 7.88 / n)·x'cov·x.
     """
     n_rows = len(X) if n_rows is None else n_rows
-    counts = Scheme("multinomial", n_units=n_rows).multipliers(key, len(X)).astype(X.dtype)
+    counts = draw_counts(key, n_rows, len(X))
     coef, cov, status = fit(X, y, counts, loss=loss, penalty=penalty, init=init)
     n = jnp.asarray(n_rows, X.dtype)
     threshold = jnp.maximum(n**-0.5, _CHI_SQUARED / n) * cov
 
-    def on_block(real: Array, columns: Array, y: Array, counts: Array) -> tuple[Array, Array]:
+    def on_block(real: Array, columns: Array, y: Array, counts: Array) -> tuple[Array, tuple]:
         scores = coef @ columns
         near = scores**2 <= quadratic_forms(threshold, columns) + tie_width(scores) ** 2
         near = jnp.where(near & columns.any(0), real, 0)  # no rule moves a row of zeros
         errors = jnp.where(is_positive(scores) != (y > 0), real, 0)
-        change, left_out = counts - 1, jnp.where(counts == 0, real, 0)
+        change, left_out = counts.astype(X.dtype) - 1, jnp.where(counts == 0, real, 0)
         halved = errors + near * (0.5 - errors)
         sums = change @ errors, change @ halved, near.sum(), left_out.sum(), left_out @ errors
-        return (near * change * y).astype(jnp.int8), jnp.stack(sums)
+        return (near * change * y).astype(jnp.int8), sums
 
     real = (jnp.arange(len(X)) < n_rows).astype(X.dtype)
     blocks = cut_rows(real, X, y.astype(X.dtype), counts)
     votes, sums = lax.map(lambda block: on_block(*block), (blocks.weights, *blocks.data))
-    return Draw(votes.ravel()[: len(X)], *sums.sum(0), status)
+    return Draw._make([votes.ravel()[: len(X)], *(one.sum() for one in sums), status])
 
 
 def bounds(draw: Draw, swing: Array) -> tuple[Array, Array]:

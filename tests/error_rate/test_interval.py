@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, chisquare
 from sklearn.linear_model import LogisticRegression, Ridge
 from statsmodels.api import GLM, families
 
@@ -65,6 +65,25 @@ def test_ends_and_diagnostics(result, counts):
         alone = interval(X, y, method)
         assert [alone.lower, alone.upper] == list(table.loc[method])
         assert alone.exact == (True if method == "unguarded" else None)
+
+
+def test_counts_are_multinomial(counts):
+    assert (counts.sum(1) == 40).all()
+    np.testing.assert_allclose(np.cov(counts.T), np.eye(40) - 1 / 40, atol=0.3)
+    assert chisquare(counts.sum(0)).pvalue > 0.01
+    assert np.mean(counts == 0) == pytest.approx((39 / 40) ** 40, abs=0.01)
+
+
+def test_many_blocks_of_rows_match_numpy():
+    features, labels = designs.gaussian(3000, 1).sample(0)
+    found, rows = interval(features, labels), with_intercept(features)
+    order = features[:, 0].argsort()
+    for draw, one in zip(3000 * found.draws.values, resample_counts(3000, 5), strict=False):
+        errors, near = pretest(rows, labels, one)
+        change = one - 1
+        below = np.r_[0, np.cumsum((change * labels * near)[order])]  # under each threshold
+        half, centre = abs(below - below[-1] / 2).max(), change @ np.where(near, 0.5, errors)
+        np.testing.assert_allclose(draw, [change @ errors, centre - half, centre + half])
 
 
 def test_levels_and_sides(result):
@@ -125,6 +144,16 @@ def test_logistic_sandwich_matches_statsmodels(x64):
     np.testing.assert_allclose(found.cov / weights.sum(), peer.cov_params(), 1e-5)
 
 
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_derivatives_in_the_weights_give_the_sandwich(loss, x64):
+    def coef(weights):
+        found = error_rate.fit(with_intercept(X), y, weights, loss=loss)
+        return found.coef, found.cov
+
+    influence, cov = jax.jit(jax.jacrev(coef, has_aux=True))(np.ones(40))
+    np.testing.assert_allclose(40 * np.inner(influence, influence), cov, 1e-6)
+
+
 def test_a_tie_predicts_the_second_class():
     features = np.array([[-1, 0], [0, 0], [1, 0], [0, 1], [0, -1]]).repeat(4, 0) * 0.1 + 0.7
     labels = np.r_[[-1] * 4, [-1, 1] * 2, [1] * 4, [-1, 1] * 4]
@@ -182,6 +211,13 @@ def test_an_outlier_does_not_merge_the_other_rows():
     assert_same_draws(interval(far, y), interval(further, y))
 
 
+def test_exact_is_claimed_only_with_proof():
+    spread = interval(np.c_[X[:, 0], 10 ** (20 * X[:, 1])], y)
+    assert (spread.solver, spread.exact) == ("exact", False)
+    two_points = np.c_[np.arange(40) % 2, np.zeros(40)]  # any pair of signs is a rule's
+    assert interval(two_points, y, penalty=0.1, solver="circle").exact
+
+
 def test_groups_of_draws_and_new_sizes_change_nothing(result, monkeypatch, compilations):
     assert not interval(X, y, random_state=1).draws.equals(result.draws)
     interval(*designs.quadratic(150).sample(0))
@@ -190,9 +226,11 @@ def test_groups_of_draws_and_new_sizes_change_nothing(result, monkeypatch, compi
     pd.testing.assert_frame_equal(interval(X, y, n_draws=999).draws[:N_DRAWS], result.draws)
 
 
-def test_pure_interval_under_vmap_in_float32(result):
+@pytest.mark.parametrize("solver", ["exact", "circle", "hinge"])
+def test_pure_interval_under_vmap_in_float32(solver):
+    result = interval(X, y, solver=solver)
     rows = np.stack([with_intercept(X)] * 2)
-    pure = partial(error_rate.interval, jax.random.key(0), solver="exact", n_draws=N_DRAWS)
+    pure = partial(error_rate.interval, jax.random.key(0), solver=solver, n_draws=N_DRAWS)
     found = jax.jit(jax.vmap(pure))(rows, np.stack([y, -y]))
     assert found.upper.dtype == np.float32
     ends = [[result.lower] * 2, [result.upper] * 2]

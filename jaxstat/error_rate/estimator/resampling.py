@@ -46,24 +46,28 @@ def bootstrap(
     for start in range(0, n_draws, group):
         draws = run_each(
             runtime,
-            Program.of(_resample, hot=size > 2048, loss=loss),
+            Program.of(_resample, hot=True, loss=loss, pretest=solver is not None),
             np.arange(start, min(start + group, n_draws), dtype=np.uint32),
             (key, problem),
             floats_each=2 * min(size, 2048),
-            floats_kept=12 * (size + p**2),
+            floats_kept=2 * size + 12 * p**2,
         )
         parts.append(draws._replace(votes=None))
         if solver is not None:
             ballot = Ballot.of(sample, draws.votes[:, : problem.n_rows])
             solver = solver if start else choose_solver(solver, ballot)
             swings.append(find_swings(runtime, solver, ballot, key))
-            exact &= solver == "exact" or ballot.is_unanimous(swings[-1])
+            exact &= ballot.is_exact(solver, swings[-1])
     draws = jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
     if solver is None:
         return Resamples(draws, None, None, None)
     return Resamples(draws, np.concatenate(swings), solver, exact)
 
 
-def _resample(draw_id: jax.Array, key: jax.Array, problem: Problem, *, loss: str) -> Draw:
+def _resample(
+    draw_id: jax.Array, key: jax.Array, problem: Problem, *, loss: str, pretest: bool
+) -> Draw:
     X, y, n_rows, ridge, coef = problem
-    return resample(key_of(key, draw_id), X, y, n_rows, loss=loss, penalty=ridge, init=coef)
+    draw = resample(key_of(key, draw_id), X, y, n_rows, loss=loss, penalty=ridge, init=coef)
+    # What is not returned is not computed.
+    return draw if pretest else draw._replace(votes=None, centre=None, n_near=None)

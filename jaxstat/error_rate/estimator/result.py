@@ -66,7 +66,8 @@ class ErrorInterval(Report):
 
     @property
     def near_share(self) -> float | None:
-        return float(self._resamples.draws.n_near.mean() / self.n_rows) if self._resamples else None
+        n_near = self._resamples.draws.n_near if self._resamples else None
+        return None if n_near is None else float(n_near.mean() / self.n_rows)
 
     @property
     def out_of_bag_error(self) -> float | None:
@@ -74,8 +75,9 @@ class ErrorInterval(Report):
 
     @property
     def n_failed(self) -> int:
-        failed = self._resamples.draws.status != Status.CONVERGED if self._resamples else []
-        return int(np.sum(failed))
+        if self._resamples is None:
+            return 0
+        return int(np.sum(self._resamples.draws.status != Status.CONVERGED))
 
     @property
     def draws(self) -> pd.DataFrame | None:
@@ -128,8 +130,8 @@ class ErrorInterval(Report):
         if self._resamples:
             facts["Out-of-bag error"] = f"{self.out_of_bag_error:.4g}"
             facts["Draws"] = f"{len(self._resamples.draws.status)}, of which {self.n_failed} failed"
-            facts["Near the boundary"] = f"{self.near_share:.0%} of rows"
         if self.solver:
+            facts["Near the boundary"] = f"{self.near_share:.0%} of rows"
             proof = "the bounds are exact" if self.exact else "exact bounds may be wider"
             facts["Solver"] = f"{self.solver}; {proof}"
         title = f"{100 * (1 - self.alpha):g}% interval for the classifier's error rate"

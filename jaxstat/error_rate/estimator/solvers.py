@@ -8,7 +8,7 @@ from scipy import sparse
 
 from jaxstat.error_rate.arrangement import best_of_walks, count_walks, list_pivots
 from jaxstat.error_rate.circle import circle_swing
-from jaxstat.error_rate.directions import whiten
+from jaxstat.error_rate.directions import resolution, whiten
 from jaxstat.error_rate.estimator.sample import Sample
 from jaxstat.error_rate.hinge import hinge_swing
 from jaxstat.frontend.draws import key_of, run_each
@@ -26,6 +26,7 @@ class Ballot(NamedTuple):
 
     rows: np.ndarray  # (m, p)
     votes: np.ndarray  # (m, draws) float32
+    resolved: bool  # whether the exact solver can tell all of each column's values apart
 
     @classmethod
     def of(cls, sample: Sample, votes: np.ndarray) -> "Ballot":
@@ -34,15 +35,17 @@ class Ballot(NamedTuple):
         distinct, places = np.unique(sample.matrix[voters], axis=0, return_inverse=True)
         entries = np.ones(len(voters), np.float32), (places.ravel(), np.arange(len(voters)))
         pool = sparse.csr_array(entries, shape=(len(distinct), len(voters)))
-        return cls(_robust_rows(sample, distinct), pool @ votes[:, voters].T)
+        rows = _robust_rows(sample, distinct)
+        return cls(rows, pool @ votes[:, voters].T, _is_resolved(distinct, rows))
 
     @property
     def n_steps(self) -> int:
         return count_walks(*self.rows.shape) * capacity(len(self.rows))
 
-    def is_unanimous(self, swings: np.ndarray) -> bool:
-        """Whether every draw's rule won every vote, which proves that it is the best."""
-        return bool((swings == np.abs(self.votes).sum(0)).all())
+    def is_exact(self, solver: str, swings: np.ndarray) -> bool:
+        """Any solver is, if each draw's rule won every vote."""
+        unanimous = (swings == np.abs(self.votes).sum(0)).all()
+        return bool(unanimous or (solver == "exact" and self.resolved))
 
 
 def choose_solver(asked: str, ballot: Ballot) -> str:
@@ -69,7 +72,7 @@ def find_swings(runtime: Runtime, solver: str, ballot: Ballot, key: np.ndarray) 
         # With more rows the local maxima are more alike, so further starts gain less.
         n_starts = 8 if m <= capacity(300) else 4 if m <= capacity(2000) else 2
         program = Program.of(_circle, hot=True, n_starts=n_starts)
-        rows, each = whiten(ballot.rows), min(size * n_starts // 2, 2**15)
+        rows, each = np.asarray(whiten(ballot.rows)), min(size * n_starts // 2, 2**15)
     else:
         program, rows, each = Program.of(_hinge), ballot.rows, 4 * min(size, 2048) + p**2
     votes, args = pad_weights(ballot.votes).T, (pad_weights(rows), key)
@@ -107,6 +110,14 @@ def _robust_rows(sample: Sample, matrix: np.ndarray) -> np.ndarray:
     typical = [np.quantile(gap, 0.5, method="lower") if gap.size else 1 for gap in gaps]
     scale = np.maximum(typical, 1e-3 * np.abs(median))
     return sample.scaling._replace(centre=centre, scale=scale).apply(matrix)
+
+
+def _is_resolved(matrix: np.ndarray, rows: np.ndarray) -> bool:
+    """False if values that differ by more than rounding, in a column, have nearly one angle."""
+    values = np.sort(matrix, 0)
+    angles = np.arctan(np.sort(rows[:, rows.shape[1] - matrix.shape[1] :], 0))
+    differ = np.diff(values, axis=0) > 1e-14 * np.abs(values[1:])
+    return not (differ & (np.diff(angles, axis=0) < 2 * resolution(rows))).any()
 
 
 def _circle(votes: jax.Array, rows: jax.Array, key: jax.Array, *, n_starts: int) -> jax.Array:
