@@ -1,0 +1,96 @@
+"""Smooth functions of one number, enclosed between parallels to their chord."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxstat.decisions.enclosures import Enclosure, curved, scale, times
+
+
+class Curve(NamedTuple):
+    """f and f″, with every point inside the domain at which each turns."""
+
+    value: Callable
+    second: Callable
+    turns: tuple = ()
+    second_turns: tuple = ()
+
+
+def _tanh_second(x: Array) -> Array:
+    return -2 * jnp.tanh(x) / jnp.cosh(x) ** 2
+
+
+def _erf_second(x: Array) -> Array:
+    return -4 / math.sqrt(math.pi) * times(x, jnp.exp(-(x**2)))
+
+
+def _either_side(x: float) -> tuple[float, float]:
+    return -x, x
+
+
+_TANH_TURN = math.atanh(3**-0.5)
+CURVES = {
+    "exp": Curve(jnp.exp, jnp.exp),
+    "expm1": Curve(jnp.expm1, jnp.exp),
+    "exp2": Curve(jnp.exp2, lambda x: math.log(2) ** 2 * jnp.exp2(x)),
+    "log": Curve(jnp.log, lambda x: -1 / x**2),
+    "log1p": Curve(jnp.log1p, lambda x: -1 / (1 + x) ** 2),
+    "sinh": Curve(jnp.sinh, jnp.sinh),
+    "cosh": Curve(jnp.cosh, jnp.cosh, (0,), (0,)),
+    "tanh": Curve(jnp.tanh, _tanh_second, (), _either_side(_TANH_TURN)),
+    "logistic": Curve(
+        lax.logistic, lambda x: _tanh_second(x / 2) / 8, (), _either_side(2 * _TANH_TURN)
+    ),
+    "atan": Curve(jnp.arctan, lambda x: times(-2 * x, (1 + x**2) ** -2), (), _either_side(3**-0.5)),
+    "erf": Curve(lax.erf, _erf_second, (), _either_side(2**-0.5)),
+    "erfc": Curve(lax.erfc, lambda x: -_erf_second(x), (), _either_side(2**-0.5)),
+}
+
+
+def power(x: Enclosure, exponent: Any) -> Enclosure:
+    """x to a constant power. A range that reaches a pole is undefined."""
+    pole = (exponent < 0) & (x.lower <= 0) & (x.upper >= 0)
+    curve = Curve(
+        lambda z: jnp.where(pole, jnp.nan, z**exponent),
+        lambda z: times(exponent * (exponent - 1), z ** (exponent - 2)),
+        (0,),
+        (0,),
+    )
+    return follow(curve, x)
+
+
+def wave(name: str, x: Enclosure) -> Enclosure:
+    """The sine or cosine. Its first two turns past the lower end stand for them all."""
+    value, phase = (jnp.sin, math.pi / 2) if name == "sin" else (jnp.cos, 0)
+    whole = x.upper - x.lower > 2 * math.pi
+    x = x._replace(lower=jnp.where(whole, 0, x.lower), upper=jnp.where(whole, 7, x.upper))
+    x = x._replace(radius=jnp.where(whole, jnp.inf, x.radius))
+    first = phase + math.pi * jnp.ceil((x.lower - phase) / math.pi)
+    turns = first, first + math.pi
+    return follow(Curve(value, lambda z: -value(z), turns, turns), x)
+
+
+def follow(curve: Curve, x: Enclosure) -> Enclosure:
+    """A function strays from its chord by at most f″ times an eighth of the squared width."""
+    start, end, width = curve.value(x.lower), curve.value(x.upper), x.upper - x.lower
+    ends = _extremes(curve.value, curve.turns, x)
+    least, most = _extremes(curve.second, curve.second_turns, x)
+    chord = jnp.where(width > 0, (end - start) / width, 0)
+    line = scale(x._replace(middle=x.middle - x.lower), chord)
+    error = -jnp.maximum(most, 0) * width**2 / 8, -jnp.minimum(least, 0) * width**2 / 8
+
+    turning = sum((x.lower < turn) & (turn < x.upper) for turn in curve.turns) > 0
+    rises, falls = ((turning | ~way)[..., None] for way in (end < start, end > start))
+    own = jnp.stack([~(most <= 0), ~(least >= 0)], -1)
+    bends = own + rises * x.bends + falls * x.bends[..., ::-1]
+    return curved(line._replace(middle=line.middle + start), error, ends, bends)
+
+
+def _extremes(function: Callable, turns: tuple, x: Enclosure) -> tuple[Array, Array]:
+    points = [x.lower, x.upper, *(jnp.clip(turn, x.lower, x.upper) for turn in turns)]
+    values = list(map(function, points))
+    return reduce(jnp.minimum, values), reduce(jnp.maximum, values)

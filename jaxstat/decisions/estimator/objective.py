@@ -1,0 +1,110 @@
+"""A user's loss, traced, and the programs that run it."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxstat.decisions.estimator.sets import ParameterSet
+from jaxstat.decisions.interpreter import Unsupported
+from jaxstat.decisions.suprema import Supremum, supremum
+from jaxstat.frontend.draws import run_each
+from jaxstat.frontend.padding import pad_rows
+from jaxstat.frontend.runtime import Program, Runtime
+from jaxstat.frontend.tracing import Traced, blamed
+
+
+def as_scalar(value: Any, name: str) -> jax.Array:
+    value = jnp.asarray(value)
+    if value.size != 1 or jnp.iscomplexobj(value):
+        raise ValueError(f"it must return one real number, but {name} has shape {value.shape}.")
+    return value.reshape(()).astype(float)
+
+
+class Objective:
+    """``loss(action, θ)`` as a function of one action and a flat θ.
+
+    ``fault`` says what it means when that is NaN or −∞.
+    """
+
+    def __init__(
+        self,
+        loss: Callable,
+        action: np.ndarray,
+        space: ParameterSet,
+        runtime: Runtime,
+        fault: str = "loss is NaN or −inf",
+    ) -> None:
+        def flat(action: Any, theta: Any) -> jax.Array:
+            return as_scalar(loss(action, space.as_argument(theta)), "its result")
+
+        how = f"as loss(action, θ), with shapes {action.shape} and {space.shape}"
+        with runtime.active(), blamed("loss", how):
+            self._traced = Traced(flat, action, np.zeros(space.size), differentiable=False)
+        self._runtime, self._fault = runtime, fault
+        self.floats = max([4 * space.size, *(x.size for x in self._traced.captured)])
+
+    def each(
+        self, function: Callable, items: Any, *args: Any, times: int = 4, **options: Any
+    ) -> Any:
+        """Stack ``function(loss, item, *args)`` over (action, item) pairs."""
+        program = Program.of(_at_action, loss=self._traced, then=Program.of(function, **options))
+        args = self._traced.captured, *args
+        try:
+            return run_each(
+                self._runtime, program, items, args, floats_each=times * self.floats, label="cells"
+            )
+        except Unsupported as error:
+            raise ValueError(str(error)) from None
+
+    def suprema(self, actions: np.ndarray, cells: tuple, partition: Any) -> Supremum:
+        shared = partition.shared, partition.units
+        found = self.each(
+            _supremum, (actions, cells), *shared, times=partition.cost, kind=partition.kind
+        )
+        self._check(found.values, actions, found.points)
+        return found
+
+    def largest(self, actions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each action's largest loss at the points, and the point that gives it."""
+        padded = pad_rows(points)
+        values, places = self.each(_extremes, (actions, ()), padded, times=len(padded))
+        self._check(values, actions, padded[places])
+        return values[:, 0], padded[places[:, 0]]
+
+    def with_slopes(self, action: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One action's loss at each point, and its derivatives in the action."""
+        program = Program.of(_with_slopes, loss=self._traced)
+        found = self._runtime.run(program, action, pad_rows(points), self._traced.captured)
+        values, slopes = (x[: len(points)] for x in found)
+        return values, np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(points), -1)
+
+    def _check(self, values: np.ndarray, actions: np.ndarray, points: np.ndarray) -> None:
+        if (faulty := ~(values > -np.inf)).any():
+            row, column = np.argwhere(faulty)[0]
+            raise ValueError(
+                f"{self._fault} for the action {actions[row]} at θ = {points[row, column]}, "
+                "which is in the set."
+            )
+
+
+def _at_action(item: tuple, captured: list, *args: Any, loss: Traced, then: Program) -> Any:
+    action, rest = item
+    return then(lambda theta: loss(action, theta, captured), rest, *args)
+
+
+def _supremum(loss: Callable, cell: tuple, shared: tuple, units: Any, *, kind: Any) -> Supremum:
+    return supremum(loss, kind(*shared, *cell), units)
+
+
+def _extremes(loss: Callable, _: tuple, points: jax.Array) -> tuple[jax.Array, jax.Array]:
+    values = jax.vmap(loss)(points)
+    places = jnp.stack([values.argmax(), values.argmin()])
+    return values[places], places
+
+
+def _with_slopes(action: jax.Array, points: jax.Array, captured: list, *, loss: Traced) -> Any:
+    return jax.vmap(partial(jax.value_and_grad(loss), action), (0, None))(points, captured)

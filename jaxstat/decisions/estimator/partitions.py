@@ -1,0 +1,198 @@
+"""Cutting each kind of set into cells. Cells are tuples of arrays, with a row for each."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import spatial
+
+from jaxstat.decisions.estimator.objective import Objective
+from jaxstat.decisions.regions import Ball, Cell, Hull
+
+_MOST_CORNER_AXES = 14
+_MOST_TRIANGULATED = 6, 200  # dimensions and vertices
+_MOST_MIRRORS = 4
+_ASCENT_STEPS = 30
+_FARTHEST = 1e100
+
+Children = tuple[tuple, np.ndarray]  # cells, and the row that each came from
+
+
+class Partition(Protocol):
+    kind: Any  # of region, which is ``kind(*shared, *cell)``
+    shared: tuple
+    units: np.ndarray
+    cost: int  # of bounding a cell, in evaluations of the loss
+
+    def whole(self, n_actions: int) -> tuple:
+        """One cell for each action."""
+
+    def vertices(self) -> np.ndarray | None:
+        """Where a convex loss has its maximum, if they are few enough."""
+
+    def prepare(self, cells: tuple, objective: Objective, actions: np.ndarray) -> Children | None:
+        """The whole cells in a form that ``split`` takes, or None if there is none."""
+
+    def split(self, cells: tuple, curvature: np.ndarray) -> Children: ...
+
+
+class Boxes:
+    """Cells of a box. Each action may have its own, as a row of ``lower`` and ``upper``."""
+
+    kind, shared, cost = Cell, (), 4
+
+    def __init__(self, lower: np.ndarray, upper: np.ndarray) -> None:
+        self.ends = np.atleast_2d(lower), np.atleast_2d(upper)
+        width = (self.ends[1] - self.ends[0]).max(0)
+        self.endless = np.isinf(width)
+        self.units = np.where(self.endless | (width == 0), 1, width)
+
+    def whole(self, n_actions: int) -> tuple:
+        return _repeated(self.ends, n_actions)
+
+    def vertices(self) -> np.ndarray | None:
+        lower, upper = self.ends
+        if len(lower) > 1 or self.endless.any() or lower.size > _MOST_CORNER_AXES:
+            return None
+        return np.array(list(product(*zip(lower[0], upper[0], strict=True))))
+
+    def prepare(self, cells: tuple, objective: Objective, actions: np.ndarray) -> Children:
+        return cells, np.arange(len(actions))
+
+    def split(self, cells: tuple, curvature: np.ndarray) -> Children:
+        """An endless axis is cut ever farther out, and its widths count for less out there."""
+        lower, upper = cells
+        near = np.clip(0, lower, upper)
+        distance = 1 + np.abs(near) * self.endless
+        outward = near + 3 * distance * (1.0 * np.isinf(upper) - np.isinf(lower))
+        finite = np.isfinite(upper - lower)
+        width = np.where(
+            finite, (upper - lower) / self.units / distance, 1 / (1 + np.log(distance))
+        )
+        with np.errstate(invalid="ignore"):
+            cuts = np.where(finite, lower / 2 + upper / 2, outward.clip(-_FARTHEST, _FARTHEST))
+        return _halves(
+            lower, upper, cuts.clip(lower, upper), (width * _floored(curvature)).argmax(1)
+        )
+
+
+class Balls:
+    """Cells of an ellipsoid, in axes turned to suit each action's loss."""
+
+    kind, cost = Ball, 4
+
+    def __init__(self, centre: np.ndarray, root: np.ndarray) -> None:
+        self.shared, self.units = (centre, root), np.ones(root.shape[1])
+        self.n_mirrors = min(len(self.units) - 1, _MOST_MIRRORS)
+
+    def whole(self, n_actions: int) -> tuple:
+        ones = self.units[None]
+        return _repeated((-ones, ones, np.zeros((1, self.n_mirrors, ones.size))), n_actions)
+
+    def vertices(self) -> None:
+        return None
+
+    def prepare(self, cells: tuple, objective: Objective, actions: np.ndarray) -> Children:
+        """The first axis points to a local worst case, and the next to where the loss varies most.
+
+        Any rotation gives a true bound. This one lets few cuts give a tight one.
+        """
+        if self.n_mirrors:
+            slopes = objective.each(_slopes, (actions, ()), *self.shared, times=2 * len(self.units))
+            pole, rest = slopes[:, :1], slopes[:, 1:]
+            others = np.linalg.svd(rest - rest @ pole.mT * pole, full_matrices=False).Vh
+            axes = np.concatenate([pole, others], 1)[:, : self.n_mirrors]
+            packed, sizes = np.linalg.qr(axes.mT, "raw")
+            vectors = np.triu(packed, 1) + np.eye(*packed.shape[1:])
+            cells = *cells[:2], vectors * np.sqrt(sizes)[..., None]
+        return cells, np.arange(len(actions))
+
+    def split(self, cells: tuple, curvature: np.ndarray) -> Children:
+        """A cap is cut parallel to its base, which narrows it along every axis at once."""
+        lower, upper, mirrors = cells
+        is_cap = (lower == -upper)[:, 1:].all(1) & (np.maximum(-lower, upper)[:, 0] == 1)
+        axis = np.where(is_cap, 0, ((upper - lower) * _floored(curvature)).argmax(1))
+        (lower, upper), parents = _halves(lower, upper, lower / 2 + upper / 2, axis)
+        used = np.clip(0, lower, upper) ** 2
+        total = used.sum(1, keepdims=True)
+        room = np.sqrt(np.maximum(1 - (total - used), 0))
+        meets = total[:, 0] <= 1
+        children = lower.clip(-room, room), upper.clip(-room, room), mirrors[parents]
+        return tuple(x[meets] for x in children), parents[meets]
+
+
+class Simplices:
+    """Cells of a polytope."""
+
+    kind, shared = Hull, ()
+
+    def __init__(self, points: np.ndarray) -> None:
+        width = np.ptp(points, axis=0)
+        self.points, self.units = points, np.where(width > 0, width, 1)
+        self.cost = 4 + len(points) // len(width)
+
+    def whole(self, n_actions: int) -> tuple:
+        return _repeated((self.points[None],), n_actions)
+
+    def vertices(self) -> np.ndarray:
+        return self.points
+
+    def prepare(self, cells: tuple, objective: Objective, actions: np.ndarray) -> Children | None:
+        centred = (self.points - self.points.mean(0)) / self.units
+        flat, lengths, _ = np.linalg.svd(centred, full_matrices=False)
+        flat = flat[:, lengths > 1e-13 * lengths[0]]
+        n_points, rank = flat.shape
+        if n_points <= rank + 1:
+            return cells, np.arange(len(actions))
+        if rank == 1:
+            corners = np.array([[flat.argmin(), flat.argmax()]])
+        elif 1 < rank <= _MOST_TRIANGULATED[0] and n_points <= _MOST_TRIANGULATED[1]:
+            corners = spatial.Delaunay(flat).simplices
+        else:
+            return None
+        simplices = np.tile(self.points[corners], (len(actions), 1, 1))
+        return (simplices,), np.arange(len(actions)).repeat(len(corners))
+
+    def split(self, cells: tuple, curvature: np.ndarray) -> Children:
+        """At the middle of the longest edge."""
+        (simplices,), rows = cells, np.arange(len(cells[0]))
+        scaled = (simplices - simplices[:, :1]) / self.units * _floored(curvature)[:, None]
+        gram, edges = scaled @ scaled.mT, np.array(np.triu_indices(simplices.shape[1], 1))
+        lengths = gram[:, edges, edges].sum(1) - 2 * gram[:, edges[0], edges[1]]
+        ends = edges[:, lengths.argmax(1)]
+        children = np.stack([simplices, simplices])
+        children[[[0], [1]], rows, ends] = simplices[rows, ends].mean(0)
+        return (np.concatenate(children),), np.tile(rows, 2)
+
+
+def _repeated(cell: tuple, n: int) -> tuple:
+    return tuple(np.broadcast_to(x, (n, *x.shape[1:])) for x in cell)
+
+
+def _floored(curvature: np.ndarray) -> np.ndarray:
+    """So that no axis is passed over for ever."""
+    return curvature + 1e-6
+
+
+def _halves(lower: np.ndarray, upper: np.ndarray, cuts: np.ndarray, axis: np.ndarray) -> Children:
+    chosen = np.arange(lower.shape[1]) == axis[:, None]
+    lowers, uppers = (lower, np.where(chosen, cuts, lower)), (np.where(chosen, cuts, upper), upper)
+    return (np.concatenate(lowers), np.concatenate(uppers)), np.tile(np.arange(len(lower)), 2)
+
+
+def _slopes(loss: Callable, _: tuple, centre: jax.Array, root: jax.Array) -> jax.Array:
+    """In the unit ball: where steepest ascent ends, then the gradient's direction at each pole."""
+
+    def direction(u: jax.Array) -> jax.Array:
+        slope = jax.grad(lambda u: loss(centre + root @ u))(u)
+        unit = slope / jnp.linalg.norm(slope)
+        return jnp.where(jnp.isfinite(unit).all(), unit, u)
+
+    poles = jnp.concatenate([jnp.eye(root.shape[1]), -jnp.eye(root.shape[1])])
+    slopes = jax.vmap(direction)(poles)
+    start = slopes[jax.vmap(loss)(centre + slopes @ root.T).argmax()]
+    summit = jax.lax.fori_loop(0, _ASCENT_STEPS, lambda _, u: direction(u), start)
+    return jnp.concatenate([summit[None], slopes])

@@ -1,0 +1,151 @@
+"""Regions of the parameter space, and how far a linear function reaches on each."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxstat.decisions.enclosures import Enclosure, rounding, times
+
+_BISECTIONS = 60
+
+
+class Cell(NamedTuple):
+    """The box lower ≤ θ ≤ upper. Its ends may be infinite."""
+
+    lower: Array
+    upper: Array
+
+    @property
+    def centre(self) -> Array:
+        """A finite point of the region."""
+        low, high = jnp.isfinite(self.lower), jnp.isfinite(self.upper)
+        end = jnp.where(low, self.lower, jnp.where(high, self.upper, 0))
+        return jnp.where(low & high, self.lower / 2 + self.upper / 2, end)
+
+    def theta(self) -> Enclosure:
+        return _parameters(self.lower, self.upper, self.centre)
+
+    def along_axes(self, slope: Array) -> Array:
+        """The slope in the directions along which the region is split."""
+        return slope
+
+    def extent(self, slope: Array) -> tuple[Array, Array]:
+        """Bounds on the least and the most of slope·u."""
+        return _box_extent(slope, self.lower - self.centre, self.upper - self.centre)
+
+    def summit(self, slope: Array) -> tuple[Array, Array]:
+        """The most of slope·u, and a θ in the region that has it if any does."""
+        corner = jnp.where(slope > 0, self.upper, self.lower)
+        usable = jnp.isfinite(corner) & (slope != 0)
+        return self.extent(slope)[1], jnp.where(usable, corner, self.centre)
+
+
+class Hull(NamedTuple):
+    """The convex hull of some points."""
+
+    vertices: Array
+
+    @property
+    def centre(self) -> Array:
+        return self.vertices.mean(0)
+
+    def theta(self) -> Enclosure:
+        return _parameters(self.vertices.min(0), self.vertices.max(0), self.centre)
+
+    def along_axes(self, slope: Array) -> Array:
+        return slope
+
+    def extent(self, slope: Array) -> tuple[Array, Array]:
+        heights = slope @ (self.vertices - self.centre).T
+        return heights.min(-1), heights.max(-1)
+
+    def summit(self, slope: Array) -> tuple[Array, Array]:
+        heights = (self.vertices - self.centre) @ slope
+        return heights.max(), self.vertices[heights.argmax()]
+
+
+class Ball(NamedTuple):
+    """The ellipsoid θ = origin + root·u with ‖u‖ ≤ 1, or its part inside a box.
+
+    The box bounds u after reflections in the rows of ``mirrors``, each of length √2 or 0.
+    """
+
+    origin: Array
+    root: Array
+    lower: Array
+    upper: Array
+    mirrors: Array
+
+    @classmethod
+    def whole(cls, origin: Array, root: Array) -> "Ball":
+        ones = jnp.ones_like(root[0])
+        return cls(origin, root, -ones, ones, ones[None][:0])
+
+    @property
+    def centre(self) -> Array:
+        return self._place(self.lower / 2 + self.upper / 2)
+
+    def theta(self) -> Enclosure:
+        reach = jnp.linalg.norm(self.root, axis=1)
+        ends = self.origin - reach, self.origin + reach
+        return _parameters(*ends, self.origin)._replace(slope=self.root)
+
+    def along_axes(self, slope: Array) -> Array:
+        return _reflect(slope, self.mirrors)
+
+    def extent(self, slope: Array) -> tuple[Array, Array]:
+        """The axes that were cut range over the box, and the rest over what is left of the ball."""
+        slope, free = self.along_axes(slope), self.lower == -self.upper
+        used = (jnp.clip(0, self.lower, self.upper) ** 2).sum()
+        least, most = _box_extent(jnp.where(free, 0, slope), self.lower, self.upper)
+        length = _length(slope)
+        rest = _length(slope * free) * jnp.sqrt(jnp.maximum(1 - used, 0)) + rounding(length)
+        return jnp.maximum(least - rest, -length), jnp.minimum(most + rest, length)
+
+    def summit(self, slope: Array) -> tuple[Array, Array]:
+        """By Lagrange's method. Any multiplier gives an upper bound; bisection finds the best."""
+        length = _length(slope)
+        unit = self.along_axes(slope) / jnp.where(length > 0, length, 1)
+
+        def point(log_step: Array) -> Array:
+            return jnp.clip(jnp.exp(log_step) * unit, self.lower, self.upper)
+
+        def halve(number: Array, log_step: Array) -> Array:
+            trial = log_step + 32 * 0.5 ** number.astype(unit.dtype)
+            return jnp.where((point(trial) ** 2).sum() <= 1, trial, log_step)
+
+        log_step = lax.fori_loop(0, _BISECTIONS, halve, jnp.array(-32, unit.dtype))
+        u, multiplier = point(log_step), jnp.exp(-log_step) / 2
+        dual = unit @ u + multiplier * (1 - u @ u) + rounding(1 + multiplier)
+        return length * jnp.minimum(dual, 1), self._place(u)
+
+    def _place(self, u: Array) -> Array:
+        inside = u / jnp.maximum(jnp.linalg.norm(u), 1)
+        return self.origin + self.root @ _reflect(inside, self.mirrors[::-1])
+
+
+Region = Cell | Hull | Ball
+
+
+def _parameters(lower: Array, upper: Array, centre: Array) -> Enclosure:
+    d, dtype = len(centre), centre.dtype
+    straight = jnp.zeros((d, 2), dtype)
+    return Enclosure(lower, upper, centre, straight[:, 0], jnp.eye(d, dtype=dtype), straight)
+
+
+def _box_extent(slope: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    ends = times(slope, lower), times(slope, upper)
+    return jnp.minimum(*ends).sum(-1), jnp.maximum(*ends).sum(-1)
+
+
+def _length(vectors: Array) -> Array:
+    """The norm, with a finite derivative at zero."""
+    square = (vectors**2).sum(-1)
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
+def _reflect(vectors: Array, mirrors: Array) -> Array:
+    for mirror in mirrors:
+        vectors = vectors - (vectors @ mirror)[..., None] * mirror
+    return vectors
