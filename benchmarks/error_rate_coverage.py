@@ -37,6 +37,30 @@ def table(n_replications, device, *, rows):
     return pd.DataFrame(cells).T.to_string()
 
 
+def solvers(_, device):
+    """The gap between a draw's bounds, as a share of the exact gap, on one data set each."""
+    import jaxstat as js
+    from jaxstat.error_rate import designs
+
+    def gap(design, solver):
+        draws = js.error_interval(
+            *design.sample(0), solver=solver, n_draws=199, device=device
+        ).draws
+        return (draws["greatest"] - draws["least"]).sum()
+
+    cases = {
+        "100 × 2": designs.quadratic(100),
+        "5,000 × 2": designs.quadratic(5000),
+        "100 × 3": designs.gaussian(100, 3, 0),
+        "40 × 4": designs.gaussian(40, 4),
+    }
+    gaps = pd.DataFrame(
+        {name: {one: gap(design, one) for one in SOLVERS} for name, design in cases.items()}
+    )
+    return (gaps / gaps.loc["exact"]).round(3).to_string()
+
+
+SOLVERS = "exact", "circle", "hinge"
 LOGISTIC = {"loss": "logistic"}
 STANDARD = [
     *((f"quadratic, {n}", ("quadratic", n), {}) for n in (30, 100, 250)),
@@ -62,4 +86,4 @@ WIDE = [
 STUDIES = {
     f"error-rate-{name}": partial(table, rows=rows)
     for name, rows in {"standard": STANDARD, "hard": HARD, "wide": WIDE}.items()
-}
+} | {"error-rate-solvers": solvers}

@@ -177,7 +177,7 @@ def test_an_overfitted_classifier_is_not_trusted():
 
 
 def test_coverage():
-    """At 1,000 replications, coverage is near 0.99, 0.86 and 0.72, and these are the widths."""
+    """An independent implementation gave these widths, and coverage of 0.99, 0.86 and 0.72."""
     found = study(designs.quadratic(30), 100)
     assert found["coverage"]["unguarded"] >= 0.95 > found["coverage"]["percentile"]
     assert found["coverage"]["normal"] < 0.85
