@@ -1,0 +1,94 @@
+"""The bandwidths to try, and what can be wrong with a calibration."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxstat.engine import Status
+from jaxstat.frontend.options import check_count
+from jaxstat.frontend.warnings import warn
+from jaxstat.outliers.estimator.data import Panel
+
+LEAST_VALUES = 30
+WIDEST = 100  # of the default bandwidths
+_N_CANDIDATES = 8
+_WILD = 10  # times the 90th percentile of the steps between values
+_NAMED = 5  # series in a message
+
+
+def read_bandwidths(bandwidth: Any, rule: str) -> np.ndarray | None:
+    """The user's candidates, in increasing order."""
+    if bandwidth is None:
+        return None
+    candidates = list(bandwidth) if np.ndim(bandwidth) == 1 and len(bandwidth) else [bandwidth]
+    for one in candidates:
+        # Below 6, the fit gives the current value a weight above 1. At 2 it gives exactly 1.
+        check_count("bandwidth", one, 3 if rule == "published" else 6)
+    return np.unique(candidates)
+
+
+def default_bandwidths(n_rows: int) -> np.ndarray:
+    return np.geomspace(10, np.clip(n_rows // 2, 20, WIDEST), _N_CANDIDATES).round().astype(int)
+
+
+def check_values(panel: Panel, bandwidths: np.ndarray | None) -> None:
+    n_rows = len(panel.values)
+    if n_rows < LEAST_VALUES:
+        hint = " Each series is a column." if panel.values.shape[1] > n_rows else ""
+        raise ValueError(f"calibration has {n_rows} rows, but needs at least {LEAST_VALUES}.{hint}")
+    if bandwidths is not None and bandwidths[-1] > n_rows:
+        raise ValueError(f"bandwidth {bandwidths[-1]} exceeds the calibration's {n_rows} rows.")
+    if (infinite := np.isinf(panel.values)).any():
+        raise ValueError(
+            f"calibration has {infinite.sum()} infinite values, in "
+            f"{_listed(panel, infinite.any(0))}. It must be clean: replace them by NaN."
+        )
+
+
+def judge(panel: Panel, status: np.ndarray, too_short: np.ndarray) -> list[str]:
+    """Refuse a calibration with no usable series. Otherwise warn, and return the warnings."""
+    constant = (status == Status.DIVERGED) & ~too_short
+    reasons = {
+        f"fewer than {LEAST_VALUES} values that are not missing": too_short,
+        "no noise to set a threshold by (it is constant, a line, or repeats exactly)": constant,
+    }
+    notes = [
+        f"The calibration of {_listed(panel, which)} has {reason}."
+        for reason, which in reasons.items()
+        if which.any()
+    ]
+    if (failed := too_short | constant).all():
+        raise ValueError(f"{' '.join(notes)} Use a longer stretch.")
+    notes = [f"{note} Nothing will be flagged there." for note in notes]
+    if (stuck := (status == Status.UNFINISHED) & ~failed).any():
+        notes.append(
+            f"The extreme-value shape of {_listed(panel, stuck)} is at its limit, so the threshold "
+            'is unreliable. Prefer rule="predictive".'
+        )
+    wild, rows = _wild_steps(panel.values)
+    if (wild := wild & ~failed).any():
+        notes.append(
+            f"The calibration of {_listed(panel, wild)} seems to hold an outlier or a jump, near "
+            f"{panel.index[rows[wild][0]]}. That raises the threshold: if it is not ordinary "
+            "noise, replace it by NaN or use another stretch."
+        )
+    for note in notes:
+        warn(note)
+    return notes
+
+
+def _wild_steps(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each series has a step far larger than its others, and the row of its largest."""
+    steps = np.abs(np.diff(values.T))
+    ranks = 0.9 * (~np.isnan(steps)).sum(1, keepdims=True)
+    usual = np.take_along_axis(np.sort(steps), ranks.astype(int), 1)[:, 0]
+    steps = np.nan_to_num(steps)
+    return (steps.max(1) > _WILD * usual) & (usual > 0), steps.argmax(1) + 1
+
+
+def _listed(panel: Panel, which: np.ndarray) -> str:
+    if len(which) == 1:
+        return "the series"
+    names = panel.columns.names[which].tolist()
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return f"the series {names[:_NAMED]}{more}"
