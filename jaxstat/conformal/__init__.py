@@ -11,7 +11,7 @@ from jaxstat.conformal.operators import (
     conformalize,
     exchangeable,
 )
-from jaxstat.conformal.ratios import Ratio, fit_ratio
+from jaxstat.conformal.ratios import fit_ratio
 from jaxstat.conformal.scores import aps, margin, odds_against, raps, residual_score
 from jaxstat.conformal.weighting import (
     Weighting,
@@ -23,7 +23,6 @@ from jaxstat.conformal.weighting import (
 
 __all__ = [
     "Calibration",
-    "Ratio",
     "Weighting",
     "aps",
     "average_all_orders",

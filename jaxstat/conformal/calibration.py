@@ -38,7 +38,7 @@ def p_values(
 ) -> Array:
     """The mass of the rows, the test row included, that conform no better than each test score.
 
-    ``uniform`` smooths: only that share of the tied mass counts, and the p-value is exactly uniform.
+    ``uniform`` smooths: only that share of the tied mass counts, so the p-value is exactly uniform.
     """
     xp = namespace(calibration.scores, scores, log_weights)
     _, present, absent, weighting = calibration

@@ -1,8 +1,5 @@
 """Conformity scores: the larger, the more typical. Labels lie along the last axis."""
 
-from functools import partial
-
-import jax
 import numpy as np
 
 from jaxstat.conformal.arrays import Array, namespace
@@ -72,11 +69,17 @@ def _tails(probabilities: Array) -> tuple[Array, Array]:
             tail += no_likelier * other
             count += no_likelier
         return xp.moveaxis(tail, 0, -1), xp.moveaxis(count, 0, -1)
-    ordered = xp.sort(probabilities, axis=-1)
-    rows = ordered.reshape(-1, n_labels), probabilities.reshape(-1, n_labels)
-    if xp is np:
-        count = np.array([row.searchsorted(own, "right") for row, own in zip(*rows, strict=True)])
-    else:
-        count = jax.vmap(partial(xp.searchsorted, side="right"))(*rows)
-    count = count.reshape(probabilities.shape)
-    return xp.take_along_axis(ordered.cumsum(-1), count - 1, -1), count
+    order = xp.argsort(probabilities, axis=-1)
+    ordered = xp.take_along_axis(probabilities, order, -1)
+    # Tied labels all take the place of the last of them.
+    places = xp.where(xp.diff(ordered, append=np.inf) > 0, xp.arange(n_labels), n_labels)
+    places = _unsort(xp.minimum.accumulate(places[..., ::-1], axis=-1)[..., ::-1], order)
+    return xp.take_along_axis(ordered.cumsum(-1), places, -1), places + 1
+
+
+def _unsort(values: Array, order: Array) -> Array:
+    if (xp := namespace(values)) is not np:
+        return xp.put_along_axis(values, order, values, -1, inplace=False)
+    result = np.empty(values.shape, values.dtype)
+    np.put_along_axis(result, order, values, -1)
+    return result

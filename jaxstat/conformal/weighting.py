@@ -15,6 +15,7 @@ from jax import lax
 from jaxstat.conformal.arrays import Array, namespace, sigmoid
 
 _LOG_ZERO = -1e30  # finite, so that differences and derivatives are too
+_BLOCK = 88  # rows whose ratios are held at once
 
 
 class Weighting(NamedTuple):
@@ -56,34 +57,57 @@ def weigh(log_weights: Array, n_target: int | Array, *, max_target: int | None =
     """The exact weighting when ``n_target`` of the rows are the target's; it matters not which.
 
     Rows of log weight −∞ are ignored. A traced ``n_target`` needs the static bound ``max_target``.
-    Time and memory are O(N·max_target). Only ratios e_k/e_{k−1} and probabilities are carried, so
-    nothing cancels, as it would in Newton's identities.
+    Time is O(N·max_target). Only the ratios e_k/e_{k−1} and probabilities are carried, so nothing
+    cancels, as it would in Newton's identities.
     """
-    log_weights = jnp.asarray(log_weights)
     sizes = jnp.arange(1, (int(n_target) if max_target is None else max_target) + 2)
-    centre = lax.stop_gradient(log_weights.max(initial=_LOG_ZERO))
-    counted = log_weights > _LOG_ZERO
+    weights, centre = _centred_weights(jnp.asarray(log_weights), n_target)
+    blocks = jnp.pad(weights, (0, -len(weights) % _BLOCK)).reshape(-1, _BLOCK)
 
-    def add_row(log_ratios: Array, row: tuple) -> tuple[Array, Array]:
-        log_weight, counts = row
-        log_odds = log_weight - log_ratios  # of this row being among k chosen from those so far
-        shrink = jnp.pad(jax.nn.softplus(log_odds[:-1]), (1, 0))
-        updated = jnp.logaddexp(log_ratios, log_weight) - shrink
-        return jnp.where(counts, updated, log_ratios), jnp.where(counts, log_odds, _LOG_ZERO)
+    def chances(ratios: Array, weight: Array) -> tuple[Array, Array]:
+        """That the newest row is among k chosen from the rows so far, and that it is not."""
+        inverse = 1 / jnp.where(weight > 0, ratios + weight, 1)
+        return weight * inverse, jnp.where(weight > 0, ratios * inverse, 1)
 
-    def remove_row(to_choose: Array, log_odds: Array) -> tuple[Array, Array]:
-        chosen = to_choose * jax.nn.sigmoid(log_odds)
-        one_fewer = jnp.pad(chosen[:, 1:], ((0, 0), (0, 1)))
-        return to_choose * jax.nn.sigmoid(-log_odds) + one_fewer, chosen.sum(1)
+    def add_row(ratios: Array, weight: Array) -> tuple[Array, Array]:
+        left_out = jnp.pad(chances(ratios[:-1], weight)[1], (1, 0), constant_values=1)
+        return (ratios + weight) * left_out, ratios
 
-    rows = jnp.where(counted, log_weights - centre, 0), counted
-    log_ratios, log_odds = lax.scan(add_row, jnp.full(sizes.shape, _LOG_ZERO, centre.dtype), rows)
-    has_source = counted.sum() > n_target
-    start = jnp.stack([(sizes == n_target + 1) & has_source, sizes == n_target])
-    _, inclusion = lax.scan(remove_row, start.astype(centre.dtype), log_odds, reverse=True)
-    own = 1 / jnp.asarray(n_target + 1, centre.dtype)
-    log_ratio = jnp.where(has_source, log_ratios[n_target] + centre, -jnp.inf)
-    return Weighting(own * inclusion[:, 0], own * inclusion[:, 1], own, log_ratio)
+    def remove_row(to_choose: Array, row: tuple) -> tuple[Array, Array]:
+        taken, left_out = chances(*row)
+        chosen = to_choose * taken
+        return to_choose * left_out + jnp.pad(chosen[:, 1:], ((0, 0), (0, 1))), chosen.sum(1)
+
+    def add_block(ratios: Array, block: Array) -> tuple[Array, Array]:
+        return lax.scan(add_row, ratios, block)[0], ratios
+
+    def remove_block(to_choose: Array, block: tuple) -> tuple[Array, Array]:
+        history = lax.scan(add_row, *block)[1]  # again, since keeping every row's would be large
+        return lax.scan(remove_row, to_choose, (history, block[1]), reverse=True)
+
+    ratios, starts = lax.scan(add_block, jnp.zeros(sizes.shape, weights.dtype), blocks)
+    has_source = ratios[n_target] > 0
+    both = jnp.stack([(sizes == n_target + 1) & has_source, sizes == n_target])
+    _, inclusion = lax.scan(
+        remove_block, both.astype(weights.dtype), (starts, blocks), reverse=True
+    )
+    own = 1 / jnp.asarray(n_target + 1, weights.dtype)
+    absent, present = own * inclusion.reshape(-1, 2)[: len(weights)].T
+    log_ratio = jnp.log(jnp.where(has_source, ratios[n_target], 1)) + centre
+    return Weighting(absent, present, own, jnp.where(has_source, log_ratio, -jnp.inf))
+
+
+def _centred_weights(log_weights: Array, n_target: int | Array) -> tuple[Array, Array]:
+    """Weights relative to the (t + 1)-th largest, and its logarithm.
+
+    Rows far above it are chosen surely and rows far below it never, so clipping them to the range
+    of the dtype changes no mass by more than rounding.
+    """
+    counted = log_weights > -jnp.inf
+    descending = -jnp.sort(-jnp.append(lax.stop_gradient(log_weights), -jnp.inf))
+    centre = jnp.nan_to_num(descending[jnp.minimum(n_target, counted.sum() - 1)], neginf=0)
+    reach = float(np.log(jnp.finfo(log_weights.dtype).max)) / 3
+    return jnp.where(counted, jnp.exp((log_weights - centre).clip(-reach, reach)), 0), centre
 
 
 def pool_sources(log_weights: Array, shares: Array) -> Array:

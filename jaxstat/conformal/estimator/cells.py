@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxstat.conformal import calibration
 from jaxstat.conformal.weighting import Weighting, weigh, weigh_source
-from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.runtime import Program, Runtime
+
+_MOST_PAIRS = 10**10
 
 
 class Cell(NamedTuple):
@@ -117,12 +118,13 @@ def _calibrate(runtime: Runtime, rows: Scored) -> Cell:
 
 def _weigh(runtime: Runtime, log_weights: np.ndarray, n_target: int) -> Weighting:
     n_rows, size = len(log_weights), capacity(len(log_weights))
-    max_target = max(32, 1 << n_target.bit_length()) - 1
-    check_memory(
-        f"Exact weights for {n_rows:,} rows, of which {n_target:,} are the target's,",
-        size * max_target,
-        "Calibrate on the target's rows alone, or on fewer source rows.",
-    )
+    step = max(32, 1 << n_target.bit_length() >> 2)  # so that few sizes are compiled
+    max_target = (n_target // step + 1) * step - 1
+    if n_rows * n_target > _MOST_PAIRS:
+        raise ValueError(
+            f"Exact weights take time {n_rows:,} rows × {n_target:,} target rows, and the limit is "
+            f"{_MOST_PAIRS:,}. Calibrate on the target's rows alone, or on fewer source rows."
+        )
     padded = np.pad(log_weights, (0, size - n_rows), constant_values=-np.inf)
     found = runtime.run(Program.of(weigh, hot=True, max_target=max_target), padded, n_target)
     return found._replace(absent=found.absent[:n_rows], present=found.present[:n_rows])

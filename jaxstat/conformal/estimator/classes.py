@@ -31,12 +31,11 @@ def find_classes(declared: Any, model: Any, output: Any, y: pd.Series) -> np.nda
         columns = output.columns
         if labels.dtype.kind in "iuf" and all(str(name).lstrip("-").isdigit() for name in columns):
             return np.array(columns, int)  # polars and CSV files name columns by text
-        return (
-            labels[order] if (order := _places(columns, labels)).min() >= 0 else np.array(columns)
-        )
+        places = _places(columns, labels)
+        return labels[places] if places.min() >= 0 else np.array(columns)
     n_classes = max(2, np.shape(output)[1]) if np.ndim(output) > 1 else 2
     if len(labels) == n_classes:
-        return encode_classes(y)[0]
+        return labels
     if set(labels.tolist()) <= set(range(n_classes)):
         return np.arange(n_classes)
     raise ValueError(

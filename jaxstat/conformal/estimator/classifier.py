@@ -1,26 +1,25 @@
 """Prediction sets, p-values and e-values for every label."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from jaxstat.conformal.calibration import tolerant
-from jaxstat.conformal.estimator.base import CALIBRATION, SCORE, Conformal, Query, read_levels, vote
-from jaxstat.conformal.estimator.classes import class_codes, find_classes, in_class_order
+from jaxstat.conformal.estimator.base import Conformal, Query
+from jaxstat.conformal.estimator.classes import class_codes, find_classes
 from jaxstat.conformal.estimator.evaluation import Evaluation, strata_of
-from jaxstat.conformal.estimator.models import as_matrix, blocks, call_model, check_model
+from jaxstat.conformal.estimator.levels import read_levels, vote
+from jaxstat.conformal.estimator.models import call_model, check_model
 from jaxstat.conformal.estimator.samples import Sample
-from jaxstat.conformal.scores import aps, odds_against, raps
+from jaxstat.conformal.estimator.scoring import Scorer, read_probabilities
+from jaxstat.conformal.estimator.streams import Use
+from jaxstat.conformal.scores import odds_against
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.learners import check_classifier, fit_classifier
-from jaxstat.frontend.options import check_choice, check_count, check_non_negative
-from jaxstat.frontend.rows import usable_rows
+from jaxstat.frontend.options import check_choice
 from jaxstat.frontend.warnings import warn
 
-SCORES = "probability", "aps", "raps"
-_ROUNDING = 1e-6  # of float32 probabilities
 _LEAST_PROBABILITY = 1e-4  # whose logarithm is a feature
 
 
@@ -104,7 +103,6 @@ class ConformalClassifier(Conformal):
                 each class. With ``sources``, a dict of those.
             X_target: unlabelled target rows, to estimate weights under covariate shift alone.
         """
-        self._score, self._randomized = self._read_score(), self.randomized
         check_choice("class_conditional", self.class_conditional, (None, False, True))
         if self.n_folds:
             check_classifier(self.model, "With n_folds, model")
@@ -115,7 +113,7 @@ class ConformalClassifier(Conformal):
     def predict_set(
         self, X: Any, alpha: Any = 0.1, *, smoothing: bool = False, **per_row: Any
     ) -> np.ndarray:
-        """Boolean (rows, classes): whether the p-value exceeds alpha. Several levels add an axis."""
+        """(rows, classes): whether the p-value exceeds alpha. Several levels add a last axis."""
         sets = self._sets(self._read(X, per_row), read_levels(alpha), smoothing)[0]
         return np.moveaxis(sets, 0, -1) if np.ndim(alpha) else sets[0]
 
@@ -128,7 +126,7 @@ class ConformalClassifier(Conformal):
     def p_values(self, X: Any, *, smoothing: bool = False, **per_row: Any) -> np.ndarray:
         """(rows, classes). ``smoothing`` breaks ties at random, which makes coverage exact."""
         queries = self._queries(self._read(X, per_row))
-        return self._p_values(queries, [self._scores(q.outputs, SCORE) for q in queries], smoothing)
+        return self._p_values(queries, [self._scorer(q.outputs) for q in queries], smoothing)
 
     def e_values(self, X: Any, **per_row: Any) -> np.ndarray:
         """(rows, classes) evidence against each label, from its odds, whatever the score."""
@@ -156,10 +154,8 @@ class ConformalClassifier(Conformal):
     ) -> Evaluation:
         """Coverage and size on labelled rows: overall, and by class, group, size and ``by``."""
         sample, levels = self._read(X, per_row, y=y, by=by), read_levels(alpha)
-        (sets, forced), codes = (
-            self._sets(sample, levels, smoothing),
-            class_codes(sample.y, self.classes_),
-        )
+        codes = class_codes(sample.y, self.classes_)
+        sets, forced = self._sets(sample, levels, smoothing)
         sizes = sets.sum(2)
         strata = {
             "class": (readable(self.classes_), codes),
@@ -169,24 +165,9 @@ class ConformalClassifier(Conformal):
         shares = {"empty": sizes == 0, "singleton": sizes == 1, "forced": np.array(forced)[:, None]}
         return Evaluation.of(levels, sets[:, np.arange(len(codes)), codes], sizes, strata, **shares)
 
-    def _read_score(self) -> Callable | None:
-        """A function of probabilities and uniform numbers, or None for the probability itself."""
-        score = self.conformity_score
-        check_choice("randomized", self.randomized, (False, True))
-        check_non_negative("raps_penalty", self.raps_penalty)
-        check_count("raps_free_labels", self.raps_free_labels, 0)
-        if not callable(score):
-            check_choice("conformity_score", score, SCORES)
-        if self.randomized and score not in ("aps", "raps"):
-            raise ValueError(
-                'randomized is for "aps" and "raps". To break ties, pass smoothing=True.'
-            )
-        if callable(score):
-            return partial(_own_score, score)
-        penalised = partial(raps, penalty=self.raps_penalty, free_labels=self.raps_free_labels)
-        return {"aps": aps, "raps": penalised}.get(score)
-
     def _read_outcome(self, sample: Sample) -> tuple[Sample, np.ndarray | None]:
+        raps = self.raps_penalty, self.raps_free_labels
+        self._scorer = Scorer(self.conformity_score, self.randomized, *raps, self._streams)
         raw = (
             None if self.n_folds else call_model(self._where, self.model, sample.X, "predict_proba")
         )
@@ -205,57 +186,27 @@ class ConformalClassifier(Conformal):
         return self._probabilities(call_model(self._where, model, X, "predict_proba"))
 
     def _probabilities(self, raw: Any) -> np.ndarray:
-        name, n_classes = "X" if self.model is None else "the model's output", len(self.classes_)
-        matrix = as_matrix(in_class_order(raw, self.classes_, name), name)
-        for rows in blocks(*matrix.shape):
-            if not (matrix[rows].min() >= 0 and matrix[rows].max() <= 1 + _ROUNDING):
-                usable_rows({name: matrix}, None)
-                raise ValueError(
-                    f"Probabilities lie in [0, 1], but {name} spans {matrix.min():.4g} to "
-                    f"{matrix.max():.4g}. Pass a model for features, and a softmax of logits."
-                )
-        if matrix.shape[1] == 1 and n_classes == 2:
-            return np.column_stack([1 - matrix, matrix])
-        if matrix.shape[1] != n_classes:
-            raise ValueError(
-                f"There are {n_classes} classes, but {name} has {matrix.shape[1]} columns."
-            )
-        return matrix
+        name = "X" if self.model is None else "the model's output"
+        return read_probabilities(raw, self.classes_, name)
 
     def _score_outcomes(self, outputs: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        self._dtype, own = outputs.dtype, (np.arange(len(outputs)), sample.y)
-        return self._scores(outputs, CALIBRATION)[own], odds_against(outputs[own].astype(float))
+        own, scores = (
+            (np.arange(len(outputs)), sample.y),
+            self._scorer(outputs, Use.CALIBRATION_SCORES),
+        )
+        return scores[own], odds_against(outputs[own].astype(float))
 
     def _summarise(self, outputs: np.ndarray, by_class: bool) -> np.ndarray:
         chosen = outputs if by_class else outputs.max(1, keepdims=True)
         return np.log(chosen + _LEAST_PROBABILITY, dtype=float)
 
-    def _score_blocks(self, outputs: np.ndarray, stream: int) -> Any:
-        """Slices of rows, with their scores."""
-        uniform = self._uniform(stream, outputs) if self._randomized else None
-        for rows in blocks(*outputs.shape):
-            scores = outputs[rows].astype(np.float64, copy=False)
-            if self._score is not None:
-                scores = self._score(scores, None if uniform is None else uniform[rows])
-            if outputs.dtype != self._dtype:  # scores that tie in one precision must in the other
-                scores = scores + _ROUNDING * np.maximum(abs(scores), outputs[rows])
-            yield rows, scores
-
-    def _scores(self, outputs: np.ndarray, stream: int) -> np.ndarray:
-        scores = np.empty(outputs.shape)
-        for rows, part in self._score_blocks(outputs, stream):
-            scores[rows] = part
-        return scores
-
     def _sets(
         self, sample: Sample, levels: list[float], smoothing: bool
     ) -> tuple[np.ndarray, list]:
-        """(levels, rows, classes), and each level's share of labels that no score could rule out."""
+        """(levels, rows, classes), and each level's share of labels that no score rules out."""
         queries = self._queries(sample)
         if smoothing is not False:
-            p = self._p_values(
-                queries, [self._scores(q.outputs, SCORE) for q in queries], smoothing
-            )
+            p = self._p_values(queries, [self._scorer(q.outputs) for q in queries], smoothing)
             return np.array([p > tolerant(alpha, p) for alpha in levels]), [0] * len(levels)
         thresholds = [self._thresholds(queries, alpha) for alpha in levels]
         forced = [self._count_forced(*pair) for pair in zip(levels, thresholds, strict=True)]
@@ -264,7 +215,7 @@ class ConformalClassifier(Conformal):
 
     def _fold_sets(self, query: Query, thresholds: tuple[np.ndarray, ...]) -> np.ndarray:
         sets = np.empty((len(thresholds), *query.outputs.shape), bool)
-        for rows, scores in self._score_blocks(query.outputs, SCORE):
+        for rows, scores in self._scorer.in_blocks(query.outputs):
             for level, least in enumerate(thresholds):
                 np.greater_equal(
                     scores, least[rows] if len(least) > 1 else least, sets[level, rows]
@@ -284,12 +235,5 @@ class ConformalClassifier(Conformal):
         return forced.mean()
 
     def _facts(self) -> dict[str, str]:
-        score = getattr(self.conformity_score, "__name__", str(self.conformity_score))
-        return {"Score": score, "Coverage": "within each class" if self._by_class else "marginal"}
-
-
-def _own_score(function: Callable, probabilities: np.ndarray, uniform: None) -> np.ndarray:
-    scores = np.asarray(function(probabilities.copy()), np.float64)
-    if scores.shape != probabilities.shape or np.isnan(scores).any():
-        raise ValueError("conformity_score must return a score for each probability, and no NaN.")
-    return scores
+        coverage = "within each class" if self._by_class else "marginal"
+        return {"Score": self._scorer.name, "Coverage": coverage}

@@ -63,7 +63,7 @@ class Evaluation(Report):
         return Summary("Coverage and size", facts, self.table, more, [note])
 
     def plot(self, alpha: float | None = None, ax: Any = None) -> Any:
-        """Coverage overall and in each stratum, against 1 − alpha. By default, the first level's."""
+        """Coverage overall and in each stratum, at one level: by default the first."""
         alpha = self.table.index[0] if alpha is None else alpha
         if alpha not in self.table.index:
             raise ValueError(f"alpha must be one of {list(self.table.index)}, not {alpha!r}.")

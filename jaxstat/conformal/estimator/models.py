@@ -88,7 +88,7 @@ def _as_function(model: Any, method: str) -> Callable[[Any], Any]:
 
     if isinstance(model, eqx.Module) and not isinstance(model, eqx.Partial):
         batched = eqx.filter_vmap(eqx.nn.inference_mode(model))
-        return lambda X: batched(np.array(X, float))
+        return lambda X: batched(as_numbers(X, "X") if isinstance(X, pd.DataFrame) else X)
 
     def on_frame_or_array(X: Any) -> Any:
         try:

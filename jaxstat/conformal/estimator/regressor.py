@@ -1,13 +1,13 @@
 """Prediction intervals, and p-values and e-values as functions of the outcome."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from jaxstat.conformal.estimator.base import Conformal, Query, read_levels, vote
+from jaxstat.conformal.estimator.base import Conformal, Query
 from jaxstat.conformal.estimator.evaluation import Evaluation, strata_of
+from jaxstat.conformal.estimator.levels import read_levels, vote
 from jaxstat.conformal.estimator.models import as_matrix, blocks, call_model, check_model
 from jaxstat.conformal.estimator.samples import Sample
 from jaxstat.conformal.scores import margin, residual_score
@@ -27,7 +27,7 @@ class ConformalRegressor(Conformal):
 
     Args:
         model: a fitted model with ``predict``, a function of rows, an Equinox module of one row, or
-            None if X holds the predictions. A pair of models predicts a lower and an upper quantile.
+            None if X holds the predictions. Two models predict a lower and an upper quantile.
         quantiles: whether a single model's output has those two quantiles as columns.
         alternative: "greater" for a lower bound alone, and "less" for an upper bound.
         n_folds: for cross-conformal prediction, which fits a copy of ``model`` for each fold.
@@ -119,10 +119,10 @@ class ConformalRegressor(Conformal):
         """
         sample, levels = self._read(X, per_row), read_levels(alpha)
         ends = self._intervals(sample, levels).reshape(-1, sample.n_rows)
-        several = partial(pd.MultiIndex.from_product, [levels, _ENDS], names=["alpha", None])
-        return pd.DataFrame(
-            ends.T, sample.index, several() if np.ndim(alpha) else _ENDS.view(), copy=False
-        )
+        columns = _ENDS.view()
+        if np.ndim(alpha):
+            columns = pd.MultiIndex.from_product([levels, _ENDS], names=["alpha", None])
+        return pd.DataFrame(ends.T, sample.row_labels, columns, copy=False)
 
     def p_values(
         self, X: Any, y: Any = None, *, grid: Any = None, smoothing: bool = False, **per_row: Any
@@ -234,7 +234,7 @@ class ConformalRegressor(Conformal):
                     f"There are too few calibration rows for alpha={alpha:g}, so "
                     f"{100 * unbounded.mean():.3g}% of the intervals are unbounded."
                 )
-            each = [both] if len(queries) == 1 else np.empty((len(queries), *both.shape))
+            each = both[None] if len(queries) == 1 else np.empty((len(queries), *both.shape))
             for query, least, out in zip(queries, thresholds, each, strict=True):
                 self._widen(query.outputs, least, sample.scale, out)
             if len(queries) > 1:

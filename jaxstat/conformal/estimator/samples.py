@@ -21,7 +21,7 @@ _RECURRING = "groups", "scale", "weights"
 class Sample(NamedTuple):
     X: Any  # as the model reads it
     y: Any = None
-    groups: pd.Series | None = None
+    groups: Any = None
     scale: np.ndarray | None = None
     log_weights: Any = None  # a matrix or a frame, or a dict of them by source
     is_target: np.ndarray | None = None
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
         return self.X.shape[0]
 
     @property
-    def index(self) -> pd.Index | None:
+    def row_labels(self) -> pd.Index | None:
         return self.X.index if isinstance(self.X, pd.DataFrame | pd.Series) else None
 
     def take(self, rows: np.ndarray) -> "Sample":
@@ -48,11 +48,13 @@ class Reader:
     """
 
     def __init__(self, model: Any, X: Any, given: Mapping[str, Any]) -> None:
-        self.columns = None
+        self.columns: list = []  # that the model reads
+        self.offered: list = []  # to the arguments' functions
         if has_names(X):
             named = [name for value in _leaves(given) for name in named_columns(value, X)]
-            known = getattr(model, "feature_names_in_", None)
-            self.columns = list(X.columns.drop(named, errors="ignore") if known is None else known)
+            unnamed = X.columns.drop(named, errors="ignore")
+            self.columns = list(getattr(model, "feature_names_in_", unnamed))
+            self.offered = list(dict.fromkeys([*self.columns, *unnamed]))
         self.needs = _recurring(given)
         self.rules = {
             name: value
@@ -69,27 +71,34 @@ class Reader:
         self, runtime: Runtime, X: Any, given: Mapping[str, Any], missing: str | None = None
     ) -> Sample:
         """``X`` comes from ``as_rows``."""
-        inputs, arguments = self.inputs(X), {}
+        arguments = {"X": X}
 
         def find(name: str, value: Any) -> Any:
             if isinstance(value, Mapping) and name.endswith("weights"):
                 return {source: find(name, one) for source, one in value.items()}
-            value = (
-                call_model(runtime, value, inputs) if is_model(value) else look_up(value, X, "X")
-            )
-            check_aligned({"X": X, **arguments, name: value})
+            if is_model(value):
+                value = call_model(runtime, value, self._offer(value, X))
+            value = look_up(value, X, "X")
             arguments[name] = value
+            check_aligned(arguments)
             return _READERS.get(name, as_column)(value, name)
 
         found = {name: find(name, value) for name, value in self._complete(given).items()}
         if "weights" in found:
             found["log_weights"] = found.pop("weights")
+        inputs = self.inputs(X)
         keep = _usable(inputs, found, missing)
         sample = Sample(inputs, **found)
         sample = sample if keep is None or keep.all() else sample.take(keep)
         if sample.is_target is not None:
             sample = sample._replace(is_target=np.asarray(sample.is_target, bool))
         return sample
+
+    def _offer(self, model: Any, X: Any) -> Any:
+        if not (self.offered and has_names(X)):
+            return X
+        present = [name for name in self.offered if name in X.columns]
+        return select(X, list(getattr(model, "feature_names_in_", present)), "X")
 
     def _complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in given.items() if value is not None}
@@ -109,16 +118,14 @@ class Reader:
 
 def as_rows(X: Any, argument: str = "X") -> Any:
     """Anything whose rows can be sliced. What they hold is the model's business."""
-    if isinstance(X, np.ndarray) and not isinstance(X, np.matrix | np.ma.MaskedArray):
-        pass
+    if isinstance(X, np.ndarray):
+        X = as_numbers(X, argument) if np.ma.is_masked(X) else np.asarray(X)
     elif nw.dependencies.is_into_dataframe(X):
         X = as_table(X, argument)
     elif nw.dependencies.is_into_series(X):
         X = as_column(X, argument)
     elif issparse(X):
         X = X.tocsr()
-    elif isinstance(X, np.ndarray):
-        X = as_numbers(X, argument)
     elif not hasattr(X, "shape"):
         X = array if (array := np.asarray(X)).dtype.kind in "biuf" else np.asarray(X, object)
     if not X.shape or not X.shape[0]:
@@ -165,15 +172,14 @@ def _usable(X: Any, found: dict[str, Any], missing: str | None) -> np.ndarray | 
     """Rows with no gaps. Unless they are to be dropped, gaps in X are left to the model."""
     if not found:
         return None
-    checked = {name: values for name, values in found.items() if name != "log_weights"}
-    for number, logs in enumerate(_leaves(found.get("log_weights", {}))):
-        checked["weights" + "'" * number] = np.asarray(logs).clip(
-            -1, 1
-        )  # infinities have a meaning
-    if "sources" in found and "is_target" in found and len(found["sources"]) == X.shape[0]:
-        is_target = found["is_target"].fillna(0).to_numpy(bool)
-        if len(is_target) == X.shape[0]:  # a target row needs no source
-            checked["sources"] = np.where(found["sources"].isna() & ~is_target, np.nan, 0)
+    checked = dict(found)
+    if (logs := checked.pop("log_weights", None)) is not None:
+        for source, table in logs.items() if isinstance(logs, dict) else [(None, logs)]:
+            name = "weights" if source is None else f"weights[{source!r}]"
+            checked[name] = np.asarray(table).clip(-1, 1)  # infinities have a meaning
+    if "sources" in found and len(found["sources"]) == len(found.get("is_target", ())):
+        is_source = (found["is_target"] != 1).to_numpy(bool, na_value=True)  # only these need one
+        checked["sources"] = np.where(found["sources"].isna() & is_source, np.nan, 0)
     droppable = missing == "drop" and not issparse(X) and X.ndim <= 2
     table = pd.DataFrame(X) if droppable else np.broadcast_to(0, X.shape[0])
     return usable_rows({"X": table, **checked}, missing)

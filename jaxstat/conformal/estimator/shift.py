@@ -1,6 +1,5 @@
 """The log weights of calibration rows and of new rows: as given, or estimated."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,24 +9,22 @@ from scipy.sparse import issparse
 from scipy.special import logsumexp
 
 from jaxstat.conformal.estimator.classes import in_class_order
-from jaxstat.conformal.estimator.models import blocks, take_rows
+from jaxstat.conformal.estimator.models import blocks
+from jaxstat.conformal.estimator.odds import Constant, CrossFitted, Logistic
 from jaxstat.conformal.estimator.samples import Sample
-from jaxstat.conformal.ratios import fit_ratio
 from jaxstat.conformal.weighting import pool_sources
-from jaxstat.engine import Status
 from jaxstat.frontend.checks import check_same_scale
 from jaxstat.frontend.encoding import ColumnEncoding, encode_new
 from jaxstat.frontend.labels import encode_labels, readable
-from jaxstat.frontend.learners import fit_classifier
-from jaxstat.frontend.padding import pad_rows, pad_weights
-from jaxstat.frontend.runtime import Program, Runtime
-from jaxstat.frontend.scaling import ColumnMoments, Scaling
-from jaxstat.frontend.tables import as_table
-from jaxstat.frontend.warnings import ConvergenceWarning, warn
+from jaxstat.frontend.rows import usable_rows
+from jaxstat.frontend.runtime import Runtime
+from jaxstat.frontend.tables import Table, as_numbers, as_table, column_names, holds_numbers
 
 _MOST_COLUMNS = 100  # that the default model takes from X
-_FOLDS = 5
-_LEAST_CHANCE = 1e-3  # a learner's 0 or 1 would make a weight zero or infinite
+_OWNER = "the conformal predictor"
+# Few target rows say little about the tail, and sets undercover unless a new row keeps some mass of
+# its own. Adding these odds gives it at least a third of a target row's.
+_ADDED_ODDS = 0.5
 
 
 def source_codes(sample: Sample) -> tuple[list, np.ndarray]:
@@ -43,9 +40,13 @@ def source_codes(sample: Sample) -> tuple[list, np.ndarray]:
 class GivenWeights:
     """``calibration`` holds the log weights of the calibration rows at their own labels."""
 
-    def __init__(self, sample: Sample, labels: np.ndarray, classes: Any, by_class: bool) -> None:
-        self.classes = classes
+    def __init__(self, sample: Sample, classes: np.ndarray | None, by_class: bool) -> None:
+        self.classes, labels = (
+            classes,
+            np.zeros(sample.n_rows, int) if classes is None else sample.y,
+        )
         self.sources, codes = source_codes(sample)
+        self.exact = len(self.sources) == 1
         counts = np.zeros((1 if classes is None else len(classes), len(self.sources)))
         np.add.at(counts, (labels[codes >= 0], codes[codes >= 0]), 1)
         # A ratio within a class needs the sources' shares of that class.
@@ -62,7 +63,7 @@ class GivenWeights:
         if np.isneginf(self.calibration).all():
             raise ValueError("weights must have a positive value, but every weight is zero.")
 
-    def __call__(self, sample: Sample, summaries: Any = None) -> np.ndarray:
+    def __call__(self, sample: Sample) -> np.ndarray:
         """A column for each class, or one for all."""
         each = self._by_source(sample)
         if len(each) == 1:
@@ -82,13 +83,9 @@ class GivenWeights:
         return [self._matrix(given[source]) for source in self.sources]
 
     def _matrix(self, table: Any) -> np.ndarray:
-        if self.classes is None:
-            if table.shape[1] == 1:
-                return np.asarray(table)
-        elif (table := in_class_order(table, self.classes, "weights")).shape[1] in (
-            1,
-            len(self.classes),
-        ):
+        if self.classes is not None:
+            table = in_class_order(table, self.classes, "weights")
+        if table.shape[1] in (1, 1 if self.classes is None else len(self.classes)):
             return np.asarray(table)
         each = "" if self.classes is None else f", or one for each of {len(self.classes)} classes"
         raise ValueError(f"weights must have one column{each}, not {table.shape[1]}.")
@@ -101,28 +98,25 @@ class EstimatedWeights:
     posterior drift the weight depends on X through that output too.
     """
 
+    exact = False
+
     def __init__(
-        self,
-        runtime: Runtime,
-        learner: Any,
-        seed: int,
-        sample: Sample,
-        summaries: np.ndarray,
-        labels: np.ndarray,
+        self, runtime: Runtime, learner: Any, seed: int, sample: Sample, summaries: np.ndarray
     ) -> None:
         self.features = _Features(sample.X, default=learner is None)
         features, (names, codes) = self.features(sample.X), source_codes(sample)
-        if learner is None:
-            fit = partial(_Logistic, runtime)
-        else:
-            fit = partial(_CrossFitted, learner, seed)
+        fit = (
+            partial(Logistic, runtime)
+            if learner is None
+            else partial(CrossFitted, runtime, learner, seed)
+        )
         self.calibration = np.empty(sample.n_rows)
         self.models: list[list] = []
         for label in range(summaries.shape[1]):
-            rows = np.flatnonzero(labels == label)
+            rows = np.flatnonzero(sample.y == label)
             X, own = np.column_stack([features[rows], summaries[rows, label]]), codes[rows]
             present = [source for source in range(len(names)) if source in own]
-            models: list = [_Constant(own < 0)]
+            models: list = [Constant(own < 0)]
             if present and (own < 0).any():
                 models = [fit(X, own < 0, (own < 0) | (own == source)) for source in present]
             self.calibration[rows] = _against_all([model.fitted for model in models])
@@ -135,28 +129,27 @@ class EstimatedWeights:
             for label, models in enumerate(self.models):
                 X = np.column_stack([features[rows], summaries[rows, label]])
                 logs[rows, label] = _against_all([model(X) for model in models])
-        return logs
+        return np.logaddexp(logs, np.log(_ADDED_ODDS))
 
 
 def with_unlabelled(X: Any, X_target: Any) -> Sample:
     """The source's rows, followed by the target's."""
     is_target = np.arange(X.shape[0] + X_target.shape[0]) >= X.shape[0]
-    if not _is_table(X):
-        return Sample(np.empty((len(is_target), 0)), is_target=is_target)
-    X, X_target = _as_table(X), _as_table(X_target)
-    encoding = ColumnEncoding(X, True, "the conformal predictor")
-    X_target = pd.DataFrame(encoding.pick(X_target, "X_target"))
+    both = (
+        _stack(_as_table(X), _as_table(X_target)) if _is_table(X) else np.empty((len(is_target), 0))
+    )
+    return Sample(both, np.zeros(len(is_target), int), is_target=is_target)
+
+
+def _stack(X: Table, X_target: Table) -> pd.DataFrame:
+    X_target = ColumnEncoding(X, True, _OWNER).pick(X_target, "X_target")
     X = pd.DataFrame(X)
-    X_target.columns = X.columns
-    numbers = X.select_dtypes("number").columns.intersection(
-        X_target.select_dtypes("number").columns
-    )
-    check_same_scale(
-        *(x[numbers].to_numpy(float, na_value=np.nan) for x in (X, X_target)),
-        [encoding.inputs[X.columns.get_loc(name)] for name in numbers],
-        "X_target",
-    )
-    return Sample(pd.concat([X, X_target], ignore_index=True), is_target=is_target)
+    X_target = pd.DataFrame(X_target).set_axis(X.columns, axis=1)
+    usable_rows({"X_target": X_target}, None)
+    numbers = [holds_numbers(column) for _, column in X.items()]
+    ours, theirs = (as_numbers(table.loc[:, numbers], "X_target") for table in (X, X_target))
+    check_same_scale(ours, theirs, np.array(column_names(X))[numbers].tolist(), "X_target")
+    return pd.concat([X, X_target], ignore_index=True)
 
 
 def _against_all(log_odds: list[np.ndarray]) -> np.ndarray:
@@ -177,73 +170,12 @@ class _Features:
 
     def __init__(self, X: Any, default: bool) -> None:
         self.encoding = None
-        if _is_table(X) and 0 < (table := _as_table(X)).shape[1] <= (
-            _MOST_COLUMNS if default else np.inf
-        ):
-            self.encoding = ColumnEncoding(table, True, "the conformal predictor", lenient=True)
+        table = _as_table(X) if _is_table(X) else np.empty((0, 0))
+        if table.shape[1] and not (default and table.shape[1] > _MOST_COLUMNS):
+            self.encoding = ColumnEncoding(table, True, _OWNER, lenient=True)
             self.encoding.learn([table])
 
     def __call__(self, X: Any) -> np.ndarray:
         if self.encoding is None:
             return np.empty((X.shape[0], 0))
         return encode_new(self.encoding, _as_table(X))
-
-
-class _Constant:
-    """For a class that the target or the sources lack."""
-
-    def __init__(self, is_target: np.ndarray) -> None:
-        self.fitted = np.log((is_target.sum() + 0.5) / ((~is_target).sum() + 0.5))
-
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        return self.fitted
-
-
-class _Logistic:
-    """Linear in the standardised columns and their squares, so that it sees a change of spread."""
-
-    def __init__(
-        self, runtime: Runtime, X: np.ndarray, is_target: np.ndarray, used: np.ndarray
-    ) -> None:
-        self.scaling = Scaling.of(True, ColumnMoments.of(X, used * 1.0))
-        self.squared = 1 + np.flatnonzero(((X > X.min(0)) & (X < X.max(0))).any(0))
-        X = self._expand(X)
-        padded = pad_rows(X), pad_weights(is_target * 1.0), pad_weights(used * 1.0)
-        self.ratio = runtime.run(Program.of(fit_ratio), *padded)
-        if self.ratio.status != Status.CONVERGED:
-            warn(
-                "The weights' model did not converge. Look for extreme values.", ConvergenceWarning
-            )
-        self.fitted = self.ratio.log_odds(X)
-
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        return self.ratio.new_log_odds(self._expand(X))
-
-    def _expand(self, X: np.ndarray) -> np.ndarray:
-        scaled = self.scaling.apply(X)
-        return np.column_stack([scaled, (scaled[:, self.squared] ** 2 - 1) / 2**0.5])
-
-
-class _CrossFitted:
-    """A user's learner. No row is weighted by a model that has seen it."""
-
-    def __init__(
-        self, learner: Any, seed: int, X: np.ndarray, is_target: np.ndarray, used: np.ndarray
-    ) -> None:
-        order = np.lexsort((np.random.default_rng(seed).random(len(X)), is_target, used))
-        folds = np.argsort(order) % _FOLDS
-        self.models: list[Callable] = []
-        self.fitted = np.empty(len(X))
-        for fold in np.unique(folds):
-            train, held = used & (folds != fold), folds == fold
-            flags = is_target[train].astype(int)
-            self.models.append(fit_classifier(learner, X[train], flags, None, np.arange(2), seed))
-            self.fitted[held] = np.log(_odds(self.models[-1], take_rows(X, held)))
-
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        return np.log(np.mean([_odds(model, X) for model in self.models], axis=0))
-
-
-def _odds(model: Callable, X: np.ndarray) -> np.ndarray:
-    source, target = model(X).T
-    return (target + _LEAST_CHANCE) / (source + _LEAST_CHANCE)

@@ -1,0 +1,123 @@
+"""Conformal prediction: coverage of 90% sets under shift, and across folds."""
+
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+N_TEST = 300
+
+
+def _tabulate(runs):
+    """From each method's (sets, labels) in every replication."""
+    rows = {}
+    for name, results in runs.items():
+        sets, y = (np.array(part) for part in zip(*results, strict=True))
+        covered = np.take_along_axis(sets, y[..., None], 2)[..., 0]
+        rows[name] = {
+            "coverage": covered.mean(),
+            "mc_error": covered.mean(1).std() / len(y) ** 0.5,
+            "worst_class": min(covered[y == label].mean() for label in np.unique(y)),
+            "size": sets.sum(2).mean(),
+        }
+    return pd.DataFrame(rows).T
+
+
+def compare(design, n_source, n_target, n_replications, device=None, methods=None):
+    """Every method is class-conditional, and scores by the source's true probabilities."""
+    import jaxstat as js
+
+    runs, rng = defaultdict(list), np.random.default_rng(0)
+    for _ in range(n_replications):
+        X, y, is_target = design.sample(n_source, n_target, rng)
+        test = design.sample(0, N_TEST, rng)
+        every, source = slice(None), ~is_target
+        exact = {"is_target": is_target, "log_weights": design.log_weights}
+        fits = {
+            "true weights": (every, exact),
+            "true weights, smoothed": (every, exact),
+            "estimated weights": (every, {"is_target": is_target}),
+            "source, true weights": (source, {"log_weights": design.log_weights}),
+            "source, covariate ratio": (source, {"weights": design.covariate_ratio}),
+            "source": (source, {}),
+            "pooled": (every, {}),
+            "target": (is_target, {}),
+        }
+        for name in methods or fits:
+            rows, options = fits[name]
+            fit = js.ConformalClassifier(
+                design.probabilities, class_conditional=True, device=device
+            )
+            fit.fit(X[rows], y[rows], **options)
+            runs[name].append((fit.predict_set(test.X, smoothing="smoothed" in name), test.y))
+    return _tabulate(runs)
+
+
+def gaussian(n_replications, device):
+    from jaxstat.conformal.designs import GaussianClasses
+
+    return compare(GaussianClasses(), 300, 30, n_replications, device).round(3).to_string()
+
+
+def estimated(n_replications, device):
+    """Estimated weights where they are hard to estimate, beside calibration on the target alone."""
+    from jaxstat.conformal.designs import GaussianClasses, PowerDrift
+
+    methods = "true weights", "estimated weights", "source, covariate ratio", "target"
+    designs = {
+        "no drift": (PowerDrift(1), 200, 20),
+        "power 2": (PowerDrift(2), 200, 20),
+        "20 columns": (GaussianClasses(20), 300, 30),
+        "spread 1.5": (GaussianClasses(spread=1.5), 300, 30),
+        "12 target rows": (GaussianClasses(), 300, 12),
+        "150 target rows": (GaussianClasses(), 300, 150),
+    }
+    tables = {name: compare(*x, n_replications, device, methods) for name, x in designs.items()}
+    return pd.concat(tables).round(3).to_string()
+
+
+def regression(n_replications, device):
+    """y = x + |noise| that grows with x. The source has x ~ N(0, 1), and 300 calibration rows."""
+    from sklearn.linear_model import LinearRegression
+
+    import jaxstat as js
+
+    def sample(rng, n_rows, mean=0, spread=1):
+        x = rng.normal(mean, spread, n_rows)
+        return x[:, None], x + (0.2 + np.abs(x)) * rng.normal(size=n_rows)
+
+    def log_ratio(X, mean, spread):
+        return (X[:, 0] ** 2 - ((X[:, 0] - mean) / spread) ** 2) / 2
+
+    rows, rng = defaultdict(list), np.random.default_rng(0)
+    for target in (0, 1), (1, 1), (0.5, 0.5), (0, 1.3):
+        for _ in range(n_replications):
+            (X, y), (X_new, y_new) = sample(rng, 300), sample(rng, N_TEST, *target)
+            split = partial(js.ConformalRegressor(lambda X: X[:, 0], device=device).fit, X, y)
+            fits = {
+                "unweighted": split,
+                "true weights": partial(
+                    split, log_weights=partial(log_ratio, mean=target[0], spread=target[1])
+                ),
+                "estimated weights": partial(split, X_target=sample(rng, 300, *target)[0]),
+            }
+            if target == (0, 1):
+                crossed = js.ConformalRegressor(LinearRegression(), n_folds=5, device=device)
+                fits["5 folds"] = partial(crossed.fit, X, y)
+            for name, fit in fits.items():
+                lower, upper = fit().predict_interval(X_new).to_numpy().T
+                covered = (lower <= y_new) & (y_new <= upper)
+                rows[f"N{target}", name].append((covered.mean(), np.median(upper - lower)))
+    table = {
+        name: {"coverage": np.mean(x, 0)[0], "median_width": np.median(x, 0)[1]}
+        for name, x in rows.items()
+    }
+    return pd.DataFrame(table).T.round(3).to_string()
+
+
+STUDIES = {
+    "conformal-gaussian": gaussian,
+    "conformal-estimated": estimated,
+    "conformal-regression": regression,
+}
