@@ -21,7 +21,13 @@ class Curve(NamedTuple):
 
 
 def _tanh_second(x: Array) -> Array:
-    return -2 * jnp.tanh(x) / jnp.cosh(x) ** 2
+    t = jnp.tanh(x)
+    return -2 * t * (1 - t) * (1 + t)
+
+
+def _logistic_second(x: Array) -> Array:
+    p = lax.logistic(x)
+    return p * (1 - p) * (1 - 2 * p)
 
 
 def _erf_second(x: Array) -> Array:
@@ -42,9 +48,7 @@ CURVES = {
     "sinh": Curve(jnp.sinh, jnp.sinh),
     "cosh": Curve(jnp.cosh, jnp.cosh, (0,), (0,)),
     "tanh": Curve(jnp.tanh, _tanh_second, (), _either_side(_TANH_TURN)),
-    "logistic": Curve(
-        lax.logistic, lambda x: _tanh_second(x / 2) / 8, (), _either_side(2 * _TANH_TURN)
-    ),
+    "logistic": Curve(lax.logistic, _logistic_second, (), _either_side(2 * _TANH_TURN)),
     "atan": Curve(jnp.arctan, lambda x: times(-2 * x, (1 + x**2) ** -2), (), _either_side(3**-0.5)),
     "erf": Curve(lax.erf, _erf_second, (), _either_side(2**-0.5)),
     "erfc": Curve(lax.erfc, lambda x: -_erf_second(x), (), _either_side(2**-0.5)),
@@ -91,6 +95,8 @@ def follow(curve: Curve, x: Enclosure) -> Enclosure:
 
 
 def _extremes(function: Callable, turns: tuple, x: Enclosure) -> tuple[Array, Array]:
-    points = [x.lower, x.upper, *(jnp.clip(turn, x.lower, x.upper) for turn in turns)]
-    values = list(map(function, points))
+    values = [function(x.lower), function(x.upper)]
+    for turn in turns:
+        passed = (x.lower < turn) & (turn < x.upper)
+        values.append(jnp.where(passed, function(jnp.asarray(turn, x.lower.dtype)), values[0]))
     return reduce(jnp.minimum, values), reduce(jnp.maximum, values)

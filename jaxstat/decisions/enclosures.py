@@ -28,7 +28,7 @@ class Enclosure(NamedTuple):
 
 def rounding(*terms: Array) -> Array:
     """More than the rounding error in a sum of these."""
-    return 8 * epsilon(terms[0]) * sum(map(jnp.abs, terms))
+    return 8 * epsilon(terms[0]) * reduce(jnp.add, map(jnp.abs, terms))
 
 
 def times(a: Any, b: Any) -> Array:
@@ -53,7 +53,7 @@ def between(lower: Array, upper: Array, like: Enclosure) -> Enclosure:
 def where(condition: Array, x: Enclosure, y: Enclosure) -> Enclosure:
     plain = (jnp.where(condition, a, b) for a, b in zip(x[:4], y[:4], strict=True))
     stacked = (jnp.where(condition[..., None], a, b) for a, b in zip(x[4:], y[4:], strict=True))
-    return Enclosure(*plain, *stacked)
+    return Enclosure._make([*plain, *stacked])
 
 
 def tighten(x: Enclosure, least: Array, most: Array) -> Enclosure:
@@ -146,7 +146,7 @@ def largest(x: Enclosure, narrow: Callable) -> Enclosure:
 
 def choose(index: Enclosure, cases: list[Enclosure]) -> Enclosure:
     """The case that ``index`` names, or the hull of those that it may name."""
-    lower, upper = jnp.inf, -jnp.inf
+    lower, upper = jnp.asarray(jnp.inf), jnp.asarray(-jnp.inf)
     for number, case in enumerate(cases):
         excluded = (number < index.lower) | (number > index.upper)
         lower = jnp.minimum(lower, jnp.where(excluded, jnp.inf, case.lower))

@@ -24,7 +24,8 @@ def growth(function: Callable, space: Cell, centre: Array, units: Array) -> Arra
     Here ρ = max(1, |θ − centre| / units). They are not finite if no such bound was found.
     """
     rule = _Growth(space, centre, units)
-    return rule.fact(interpret(function, centre, rule.describe(rule.rules.theta), rule)).growth
+    x, bound = rule.fact(interpret(function, centre, rule.describe(rule.rules.theta), rule))
+    return jnp.where(jnp.isnan(x.lower) | jnp.isnan(x.upper), jnp.inf, bound)
 
 
 class _Fact(NamedTuple):
@@ -75,8 +76,8 @@ class _Growth:
                 usable = (y.lower == y.upper).all() & (y.lower.min() >= 0)
                 return jnp.where(usable, jnp.maximum(first, 0) * y.upper.max(), jnp.inf)
             case "log" | "log1p":  # |log z| ≤ z + 1 / z
-                inverse = 1 / (x.lower.min() + (step.name == "log1p"))
-                return jnp.maximum(first, 0).at[0].add(jnp.log(2 + jnp.abs(inverse)))
+                inverse = 1 / jnp.abs(x.lower.min() + (step.name == "log1p"))
+                return jnp.maximum(first, 0).at[0].add(jnp.log(2 + inverse))
             case "exp" | "exp2" | "expm1" | "sinh" | "cosh":
                 offset, rate = self._line(x)
                 crude = jnp.where((first[1] <= 1) & (first[2] == 0), jnp.exp(first[0]), jnp.inf)

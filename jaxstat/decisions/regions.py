@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxstat.decisions.enclosures import Enclosure, rounding, times
 
-_BISECTIONS = 60
+_LOG_STEPS = 20  # how far either way the search for a multiplier goes
 
 
 class Cell(NamedTuple):
@@ -32,7 +32,8 @@ class Cell(NamedTuple):
 
     def extent(self, slope: Array) -> tuple[Array, Array]:
         """Bounds on the least and the most of slope·u."""
-        return _box_extent(slope, self.lower - self.centre, self.upper - self.centre)
+        ends = [times(slope, end - self.centre) for end in self]
+        return jnp.minimum(*ends).sum(-1), jnp.maximum(*ends).sum(-1)
 
     def summit(self, slope: Array) -> tuple[Array, Array]:
         """The most of slope·u, and a θ in the region that has it if any does."""
@@ -92,30 +93,36 @@ class Ball(NamedTuple):
         return _parameters(*ends, self.origin)._replace(slope=self.root)
 
     def along_axes(self, slope: Array) -> Array:
-        return _reflect(slope, self.mirrors)
+        if slope.size <= len(self.lower) ** 2:
+            return _reflect(slope, self.mirrors)
+        return slope @ _reflect(jnp.eye(len(self.lower), dtype=slope.dtype), self.mirrors)
 
     def extent(self, slope: Array) -> tuple[Array, Array]:
         """The axes that were cut range over the box, and the rest over what is left of the ball."""
-        slope, free = self.along_axes(slope), self.lower == -self.upper
-        used = (jnp.clip(0, self.lower, self.upper) ** 2).sum()
-        least, most = _box_extent(jnp.where(free, 0, slope), self.lower, self.upper)
-        length = _length(slope)
-        rest = _length(slope * free) * jnp.sqrt(jnp.maximum(1 - used, 0)) + rounding(length)
-        return jnp.maximum(least - rest, -length), jnp.minimum(most + rest, length)
+        length, slope = _root((slope**2).sum(-1)), self.along_axes(slope)
+        free = self.lower == -self.upper
+        room = jnp.maximum(1 - (jnp.clip(0, self.lower, self.upper) ** 2).sum(), 0)
+        middle = slope @ (self.lower + self.upper) / 2
+        reach = jnp.abs(slope) @ jnp.where(free, 0, self.upper - self.lower) / 2
+        reach += _root(room * (slope**2 @ free.astype(slope.dtype))) + rounding(length)
+        return jnp.maximum(middle - reach, -length), jnp.minimum(middle + reach, length)
 
     def summit(self, slope: Array) -> tuple[Array, Array]:
         """By Lagrange's method. Any multiplier gives an upper bound; bisection finds the best."""
-        length = _length(slope)
+        length = _root(slope @ slope)
         unit = self.along_axes(slope) / jnp.where(length > 0, length, 1)
 
         def point(log_step: Array) -> Array:
             return jnp.clip(jnp.exp(log_step) * unit, self.lower, self.upper)
 
-        def halve(number: Array, log_step: Array) -> Array:
-            trial = log_step + 32 * 0.5 ** number.astype(unit.dtype)
-            return jnp.where((point(trial) ** 2).sum() <= 1, trial, log_step)
+        def halve(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            log_step, stride = state
+            inside = (lax.stop_gradient(point(log_step + stride)) ** 2).sum() <= 1
+            return log_step + inside * stride, stride / 2
 
-        log_step = lax.fori_loop(0, _BISECTIONS, halve, jnp.array(-32, unit.dtype))
+        zero = jnp.zeros((), unit.dtype)
+        stride = jnp.where((point(zero) == unit).all(), zero, _LOG_STEPS)  # 0 if the box is slack
+        log_step, _ = lax.while_loop(lambda state: state[1] > 1e-9, halve, (-stride, stride))
         u, multiplier = point(log_step), jnp.exp(-log_step) / 2
         dual = unit @ u + multiplier * (1 - u @ u) + rounding(1 + multiplier)
         return length * jnp.minimum(dual, 1), self._place(u)
@@ -134,14 +141,8 @@ def _parameters(lower: Array, upper: Array, centre: Array) -> Enclosure:
     return Enclosure(lower, upper, centre, straight[:, 0], jnp.eye(d, dtype=dtype), straight)
 
 
-def _box_extent(slope: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-    ends = times(slope, lower), times(slope, upper)
-    return jnp.minimum(*ends).sum(-1), jnp.maximum(*ends).sum(-1)
-
-
-def _length(vectors: Array) -> Array:
-    """The norm, with a finite derivative at zero."""
-    square = (vectors**2).sum(-1)
+def _root(square: Array) -> Array:
+    """With a finite derivative at zero."""
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 
 

@@ -41,8 +41,12 @@ class Rules:
         self._pieces: dict[int, tuple[Enclosure, Enclosure, int]] = {}
 
     def __call__(self, step: Step, *inputs: Any) -> Any:
-        name, x = step.name, inputs[0]
+        result = self._apply(step, inputs)
         _check_dtype(step)
+        return result
+
+    def _apply(self, step: Step, inputs: tuple) -> Any:
+        name, x = step.name, inputs[0]
         if name in MOVES:
             return self._move(step, inputs)
         if name in curves.CURVES:
@@ -94,7 +98,8 @@ class Rules:
             case "sin" | "cos":
                 return curves.wave(name, self.narrow(x))
             case "sign" | "floor" | "ceil" | "round":
-                return arithmetic.between(*map(step.apply, self.narrow(x)[:2]), x)
+                x = self.narrow(x)
+                return arithmetic.between(step.apply(x.lower), step.apply(x.upper), x)
             case "is_finite":
                 finite = jnp.isfinite(x.lower) & jnp.isfinite(x.upper)
                 return truth(finite, jnp.zeros_like(finite), x)

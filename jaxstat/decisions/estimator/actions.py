@@ -16,7 +16,7 @@ from scipy import optimize
 
 from jaxstat.decisions.estimator.objective import Objective
 from jaxstat.decisions.estimator.search import Effort, WorstCases
-from jaxstat.decisions.estimator.sets import Box, read_points
+from jaxstat.decisions.estimator.sets import Box, label_at, read_points
 from jaxstat.frontend.options import check_count
 
 _GRID = 64
@@ -27,10 +27,14 @@ Worst = Callable[[np.ndarray, Effort], WorstCases]
 
 
 class Listed(NamedTuple):
-    """Actions as the loss receives them, with the labels that reports show."""
+    """Actions as the loss receives them, and their names if they have any."""
 
     values: np.ndarray
-    labels: pd.Index
+    names: pd.Index | None
+
+    @property
+    def labels(self) -> pd.Index:
+        return pd.RangeIndex(len(self.values)) if self.names is None else self.names
 
     def solve(
         self, objective: Objective, worst: Worst, effort: Effort
@@ -38,7 +42,7 @@ class Listed(NamedTuple):
         return self, worst(self.values, effort)
 
     def action(self, place: int) -> Any:
-        return self.labels[place : place + 1].tolist()[0]
+        return self.values[place] if self.names is None else label_at(self.names, place)
 
 
 class Continuous(NamedTuple):
@@ -131,7 +135,7 @@ def read_actions(actions: Any) -> Listed | Continuous:
         return Continuous(grid.clip(max=actions.upper).reshape(-1, *actions.shape), actions)
     if isinstance(actions, Integral):
         check_count("actions", actions)
-        actions = np.arange(actions)
+        actions = np.arange(int(actions))
     labels = actions.index if isinstance(actions, pd.Series | pd.DataFrame) else None
     if isinstance(actions, Mapping):
         labels, actions = pd.Index(list(actions), tupleize_cols=False), list(actions.values())
@@ -143,10 +147,8 @@ def read_actions(actions: Any) -> Listed | Continuous:
         raise ValueError("actions is empty.")
     if np.asarray(actions).dtype.kind in "iub":  # so that they can index
         values = values.astype(np.int64)
-    if labels is None:
-        labels = pd.Index(
-            values if values.ndim == 1 else list(map(tuple, values.tolist())), tupleize_cols=False
-        )
+    if labels is None and values.ndim == 1:
+        labels = pd.Index(values)
     return Listed(values, labels)
 
 

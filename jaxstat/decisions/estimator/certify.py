@@ -10,11 +10,12 @@ from jaxstat.decisions.estimator.certificate import Certificate, check_number
 from jaxstat.decisions.estimator.fits import set_of
 from jaxstat.decisions.estimator.objective import Objective
 from jaxstat.decisions.estimator.sets import ParameterSet, read_mask
-from jaxstat.decisions.minimax import as_if, decide
+from jaxstat.decisions.minimax import decide
 from jaxstat.frontend.options import check_level
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.warnings import warn
 
+_FLOATS_IN_CACHE = 100_000
 _EMPTY = "The confidence set is empty, so the bound is max_loss and the action is not adopted."
 
 
@@ -96,12 +97,14 @@ def _from_table(loss: Any, mask: Any, actions: Any, max_loss: float) -> dict[str
     inside = read_mask(mask, len(columns), columns, "confidence_set")
     if not inside.any():
         return _without_parameters(Listed(losses, labels), max_loss)
-    decision = as_if(losses, inside)
+    places, rows = np.flatnonzero(inside), max(1, _FLOATS_IN_CACHE // len(columns))
+    blocks = np.array_split(losses, -(-len(losses) // rows))
+    decision = decide(np.concatenate([block.take(places, 1).max(1) for block in blocks]))
     if not decision.bound > -np.inf:
         raise ValueError(
             f"loss is NaN or −inf inside the set, in the row {labels[decision.action]!r}."
         )
-    theta = columns[inside][losses[decision.action, inside].argmax()]
+    theta = columns[places[losses[decision.action, places].argmax()]]
     return solving.table_parts(decision, labels, theta)
 
 

@@ -10,11 +10,15 @@ import numpy as np
 
 from jaxstat.decisions.estimator.sets import ParameterSet
 from jaxstat.decisions.interpreter import Unsupported
+from jaxstat.decisions.regions import Ball
 from jaxstat.decisions.suprema import Supremum, supremum
 from jaxstat.frontend.draws import run_each
 from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.tracing import Traced, blamed
+
+_LIGHT_BATCH = 1024  # for losses so cheap that a call into JAX costs more than a smaller batch
+_FLOATS_IN_CACHE = 100_000
 
 
 def as_scalar(value: Any, name: str) -> jax.Array:
@@ -51,12 +55,15 @@ class Objective:
         self, function: Callable, items: Any, *args: Any, times: int = 4, **options: Any
     ) -> Any:
         """Stack ``function(loss, item, *args)`` over (action, item) pairs."""
-        program = Program.of(_at_action, loss=self._traced, then=Program.of(function, **options))
+        program = Program.of(
+            _at_action, hot=True, loss=self._traced, then=Program.of(function, **options)
+        )
         args = self._traced.captured, *args
+        floats, runtime = times * self.floats, self._runtime
+        if runtime.batch_size is None and floats * _LIGHT_BATCH < _FLOATS_IN_CACHE:
+            runtime = Runtime(runtime.devices, _LIGHT_BATCH, runtime.progress)
         try:
-            return run_each(
-                self._runtime, program, items, args, floats_each=times * self.floats, label="cells"
-            )
+            return run_each(runtime, program, items, args, floats_each=floats, label="cells")
         except Unsupported as error:
             raise ValueError(str(error)) from None
 
@@ -97,7 +104,9 @@ def _at_action(item: tuple, captured: list, *args: Any, loss: Traced, then: Prog
 
 
 def _supremum(loss: Callable, cell: tuple, shared: tuple, units: Any, *, kind: Any) -> Supremum:
-    return supremum(loss, kind(*shared, *cell), units)
+    found = supremum(loss, kind(*shared, *cell), units)
+    # Convexity is of use only with vertices, and XLA leaves out the work for what is not returned.
+    return found._replace(convex=jnp.array(False)) if kind is Ball else found
 
 
 def _extremes(loss: Callable, _: tuple, points: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -11,9 +11,11 @@ from scipy import spatial
 
 from jaxstat.decisions.estimator.objective import Objective
 from jaxstat.decisions.regions import Ball, Cell, Hull
+from jaxstat.frontend.options import check_memory
 
 _MOST_CORNER_AXES = 14
 _MOST_TRIANGULATED = 6, 200  # dimensions and vertices
+_MOST_SIMPLICES = 200_000  # over all actions
 _MOST_MIRRORS = 4
 _ASCENT_STEPS = 30
 _FARTHEST = 1e100
@@ -101,6 +103,8 @@ class Balls:
         Any rotation gives a true bound. This one lets few cuts give a tight one.
         """
         if self.n_mirrors:
+            floats = 6 * len(actions) * len(self.units) ** 2
+            check_memory("Searching this ellipsoid", floats, "Use fewer actions or parameters.")
             slopes = objective.each(_slopes, (actions, ()), *self.shared, times=2 * len(self.units))
             pole, rest = slopes[:, :1], slopes[:, 1:]
             others = np.linalg.svd(rest - rest @ pole.mT * pole, full_matrices=False).Vh
@@ -111,11 +115,18 @@ class Balls:
         return cells, np.arange(len(actions))
 
     def split(self, cells: tuple, curvature: np.ndarray) -> Children:
-        """A cap is cut parallel to its base, which narrows it along every axis at once."""
+        """Slices near a pole are cut parallel to their faces, which narrows every axis at once.
+
+        Their depths below the pole fall geometrically, since the worst case is likely to be there.
+        """
         lower, upper, mirrors = cells
-        is_cap = (lower == -upper)[:, 1:].all(1) & (np.maximum(-lower, upper)[:, 0] == 1)
-        axis = np.where(is_cap, 0, ((upper - lower) * _floored(curvature)).argmax(1))
-        (lower, upper), parents = _halves(lower, upper, lower / 2 + upper / 2, axis)
+        inner = np.clip(0, lower[:, 0], upper[:, 0])
+        deep, shallow = 1 - np.abs(inner), 1 - np.maximum(-lower, upper)[:, 0]
+        is_slice = (lower == -upper)[:, 1:].all(1) & (deep > 2.5 * shallow)
+        axis = np.where(is_slice, 0, ((upper - lower) * _floored(curvature)).argmax(1))
+        cuts, depth = lower / 2 + upper / 2, np.sqrt(deep * np.maximum(shallow, deep / 256))
+        cuts[is_slice, 0] = (np.sign(cuts[:, 0]) * (1 - depth))[is_slice]
+        (lower, upper), parents = _halves(lower, upper, cuts.clip(lower, upper), axis)
         used = np.clip(0, lower, upper) ** 2
         total = used.sum(1, keepdims=True)
         room = np.sqrt(np.maximum(1 - (total - used), 0))
@@ -152,6 +163,8 @@ class Simplices:
         elif 1 < rank <= _MOST_TRIANGULATED[0] and n_points <= _MOST_TRIANGULATED[1]:
             corners = spatial.Delaunay(flat).simplices
         else:
+            return None
+        if len(corners) * len(actions) > _MOST_SIMPLICES:
             return None
         simplices = np.tile(self.points[corners], (len(actions), 1, 1))
         return (simplices,), np.arange(len(actions)).repeat(len(corners))

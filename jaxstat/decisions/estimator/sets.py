@@ -167,7 +167,7 @@ def square_root(cov: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(correlation)
     if values[0] < -_ROUNDING * values[-1] or cov[stderr == 0].any():
         raise ValueError("cov must be positive semi-definite, but gives a negative variance.")
-    rank = max(1, np.count_nonzero(values > 1e-14 * values[-1]))
+    rank = max(1, int((values > 1e-14 * values[-1]).sum()))
     return stderr[:, None] * vectors[:, -rank:] * np.sqrt(values[-rank:])
 
 
@@ -185,7 +185,12 @@ def in_order(values: Any, names: pd.Index | None, argument: str) -> Any:
     raise ValueError(f"{argument} has the labels {list(values.index)}, not {list(names)}.")
 
 
+def label_at(labels: pd.Index, place: Any) -> Any:
+    """As a plain Python value."""
+    return labels[[int(place)]].tolist()[0]
+
+
 def refuse_missing(array: np.ndarray, argument: str, finite: bool = True) -> None:
-    if count := np.count_nonzero(~np.isfinite(array) if finite else np.isnan(array)):
+    if count := int((~np.isfinite(array) if finite else np.isnan(array)).sum()):
         kind = "NaN or infinite" if finite else "NaN"
         raise ValueError(f"{argument} has {count} {kind} value{'s' * (count != 1)}.")

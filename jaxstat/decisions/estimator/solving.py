@@ -11,7 +11,7 @@ from jaxstat.decisions.estimator.objective import Objective
 from jaxstat.decisions.estimator.partitions import Balls, Boxes, Partition, Simplices
 from jaxstat.decisions.estimator.polytope import Polytope
 from jaxstat.decisions.estimator.search import ROUNDING, Effort, at_points, search
-from jaxstat.decisions.estimator.sets import Box, Ellipsoid, Finite, ParameterSet
+from jaxstat.decisions.estimator.sets import Box, Ellipsoid, Finite, ParameterSet, label_at
 from jaxstat.decisions.minimax import Decision
 from jaxstat.frontend.options import check_count, check_non_negative
 from jaxstat.frontend.tables import as_numbers, as_table, has_names, row_labels
@@ -44,7 +44,7 @@ def read_table(loss: Any, actions: Any) -> tuple[np.ndarray, pd.Index, pd.Index]
 def table_parts(decision: Decision, labels: pd.Index, theta: Any) -> dict[str, Any]:
     worst_case = pd.Series(decision.worst_case, labels)
     return {
-        "action": Listed(decision.worst_case, labels).action(int(decision.action)),
+        "action": label_at(labels, decision.action),
         "bound": float(decision.bound),
         "worst_case": worst_case,
         "attained": worst_case,
@@ -82,16 +82,19 @@ def solve(
     if found.upper[best] == np.inf and np.isfinite(found.attained).any():
         raise ValueError(
             "No action's worst case could be bounded: on this set the loss is unbounded or "
-            "undefined somewhere, or could not be proved otherwise. Narrow the set, or if it is "
-            "bounded, raise max_cells."
+            "undefined somewhere, or could not be proved otherwise. Narrow the set, guard a root "
+            "or logarithm with jnp.maximum, or raise max_cells."
         )
     with np.errstate(over="ignore"):
         upper, attained = (np.exp(x) if effort.logs else x for x in found[:2])
-    notes = []
-    if found.upper[best] > found.within(max(_LOOSE, effort.tolerance))[best]:
+    notes, fair = [], found.within(max(_LOOSE, effort.tolerance))
+    doubtful = (fair < found.upper[best]) & (fair < found.upper)
+    if doubtful.any():
+        place = np.flatnonzero(doubtful)[attained[doubtful].argmin()]
         notes.append(
-            f"The bound {upper[best]:.6g} holds, but may be loose: the worst value found is "
-            f"{attained[best]:.6g}. Raise max_cells, or give the set fewer dimensions."
+            f"The bound {upper[best]:.6g} holds, but may be loose: the worst case of the action "
+            f"{actions.action(place)!r} is only known to lie from {attained[place]:.6g} to "
+            f"{upper[place]:.6g}. Raise max_cells, or give the set fewer dimensions."
         )
         warn(notes[0], ConvergenceWarning)
     return {

@@ -9,7 +9,13 @@ import pandas as pd
 from scipy import optimize, special
 
 from jaxstat.decisions.estimator.certificate import Adoption, adopt, check_number
-from jaxstat.decisions.estimator.sets import in_order, read_covariance, read_vector, square_root
+from jaxstat.decisions.estimator.sets import (
+    in_order,
+    label_at,
+    read_covariance,
+    read_vector,
+    square_root,
+)
 from jaxstat.decisions.winners import normal_maxima, rank_of_quantile, winner
 from jaxstat.frontend import plots
 from jaxstat.frontend.draws import run_draws
@@ -142,10 +148,16 @@ def certify_winner(
         place, lower = int(winner(values, margins, method == "risk-aware").action), values - margins
     index = pd.RangeIndex(len(values)) if labels is None else labels
     lower = lower.clip(*limits)
-    columns = (pd.Series(x, index) for x in (values, stderr, lower))
-    action = index[place : place + 1].tolist()[0]
     return WinnerCertificate(
-        action, float(lower[place]), alpha, method, float(critical), *columns, float(1 - limits[0])
+        action=label_at(index, place),
+        bound=float(lower[place]),
+        alpha=alpha,
+        method=method,
+        critical_value=float(critical),
+        estimates=pd.Series(values, index),
+        stderr=pd.Series(stderr, index),
+        lower=pd.Series(lower, index),
+        max_loss=float(1 - limits[0]),
     )
 
 
@@ -184,9 +196,10 @@ def _simulated(
     if (rank := rank_of_quantile(n_draws, alpha)) > n_draws:
         raise ValueError(f"n_draws must be at least {1 / alpha:.0f} for alpha={alpha}.")
     n_blocks, floats = -(-n_draws // (2 * _PAIRS)), _PAIRS * max(len(root), 10)
-    draw = Program.of(_block, hot=True)
-    maxima = run_draws(runtime, draw, key, n_blocks, (root,), floats_each=floats).ravel()[:n_draws]
-    return np.partition(maxima, rank - 1)[rank - 1]
+    draw, unit = Program.of(_block, hot=True), np.abs(root).max()
+    single = (root / unit).astype(np.float32)  # its rounding is far below the simulation's error
+    maxima = run_draws(runtime, draw, key, n_blocks, (single,), floats_each=floats).ravel()
+    return unit * float(np.partition(maxima[:n_draws], rank - 1)[rank - 1])
 
 
 def _block(key: jax.Array, root: jax.Array) -> jax.Array:
