@@ -74,7 +74,8 @@ class Panel:
             Timeline.of(frame.index, argument)  # warns of an index that skips
         columns = expected if expected and expected.by_name else Columns(frame.columns, by_name)
         labelled = dated or by_name or isinstance(data, pd.Series | pd.DataFrame)
-        return cls(as_numbers(frame, argument), frame.index, columns, labelled)
+        values = np.array(as_numbers(frame, argument))  # a result outlives the caller's buffer
+        return cls(values, frame.index, columns, labelled)
 
     @property
     def dates(self) -> pd.DatetimeIndex | None:
