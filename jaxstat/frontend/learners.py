@@ -50,23 +50,27 @@ def fit_classifier(
     fresh = clone(model, safe=False)
     frozen, present = fresh is model, np.unique(y)
     if len(present) == 1 and not frozen:
-        return lambda rows: np.tile(np.arange(len(classes)) == present[0], (len(rows), 1)) * 1.0
+        return partial(_predict_constant, np.arange(len(classes)) == present[0])
     if frozen:
         columns = _places(fresh.classes_, classes)
     else:
         # Some learners insist on labels 0, 1, ... without gaps.
         codes, columns = np.searchsorted(present, y), present
         _fit_seeded(fresh, X, codes, weights, seed)
+    return partial(_predict_classes, fresh, columns, len(classes))
 
-    def predict(rows: Any) -> np.ndarray:
-        probabilities = np.zeros((len(rows), len(classes)))
-        if len(rows):
-            probabilities[:, columns] = fresh.predict_proba(rows)
-        if not np.isfinite(probabilities).all():
-            raise ValueError(f"{model!r} predicted probabilities that are NaN or infinite.")
-        return probabilities
 
-    return predict
+def _predict_constant(chosen: np.ndarray, rows: Any) -> np.ndarray:
+    return np.tile(chosen, (np.shape(rows)[0], 1)) * 1.0
+
+
+def _predict_classes(model: Any, columns: np.ndarray, n_classes: int, rows: Any) -> np.ndarray:
+    probabilities = np.zeros((np.shape(rows)[0], n_classes))  # sparse rows have no len
+    if len(probabilities):
+        probabilities[:, columns] = model.predict_proba(rows)
+    if not np.isfinite(probabilities).all():
+        raise ValueError(f"{model!r} predicted probabilities that are NaN or infinite.")
+    return probabilities
 
 
 def _fit_seeded(model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, seed: int) -> None:

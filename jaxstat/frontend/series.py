@@ -43,7 +43,7 @@ class Timeline:
     def of(cls, index: pd.Index, argument: str) -> "Timeline":
         """Refuse dates that are unsorted or repeated, or that have a gap."""
         if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
-            _check_order(index, argument)
+            check_order(index, argument)
             return cls(index, _date_step(index, argument))
         if is_integer_dtype(index) and index.is_monotonic_increasing and index.is_unique:
             steps = np.diff(index) if len(index) > 1 else np.ones(1, int)
@@ -91,7 +91,7 @@ def _parsed(index: pd.Index) -> pd.Index:
     return index
 
 
-def _check_order(index: Any, argument: str) -> None:
+def check_order(index: Any, argument: str) -> None:
     if index.hasnans:
         raise ValueError(f"Some dates of {argument} are missing.")
     if index.has_duplicates:

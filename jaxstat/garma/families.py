@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 from scipy import special
 
+from jaxstat.engine import gamma
+from jaxstat.engine.gamma import digamma, log_gamma, trigamma
 from jaxstat.engine.precision import epsilon
-from jaxstat.garma import gamma
-from jaxstat.garma.gamma import digamma, log_gamma, trigamma
 from jaxstat.garma.links import log_location
 
 

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from jaxstat import GARMA
-from jaxstat.garma import Family, families, gamma
+from jaxstat.engine import gamma
+from jaxstat.garma import Family, families
 from tests.garma import plain
 from tests.garma.plain import NEXT_RAIN, RAIN, VOLUME
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxstat.frontend.plots import time_axis
 from jaxstat.frontend.series import Timeline, as_series
-from jaxstat.frontend.series import _check_order as check_order
+from jaxstat.frontend.series import check_order
 from jaxstat.frontend.tables import as_numbers, has_names, holds_numbers, is_table, select
 
 
