@@ -8,8 +8,15 @@ from hypothesis import settings
 
 os.environ["MPLBACKEND"] = "agg"
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # test processes share one GPU
-# Halves the time spent compiling. The tests that start a new process run optimised code.
+# The suite is nearly all tracing and compiling, which these settings make four times as fast.
+# The tests that start a new process compile as users do.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(200_000, 50, 100)
+QUICK = "--xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
+OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+with pytest.MonkeyPatch.context() as patch:
+    patch.setenv("XLA_FLAGS", QUICK + OLD_EMITTERS, prepend=" ")
+    jax.devices()  # reads the flags
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

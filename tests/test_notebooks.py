@@ -1,14 +1,21 @@
 """The notebooks all run."""
 
+import json
 from pathlib import Path
 
-import nbformat
+import matplotlib.pyplot as plt
 import pytest
-from nbclient import NotebookClient
 
 ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook(path):
-    NotebookClient(nbformat.read(path, as_version=4), timeout=300).execute()
+    # In this process, a notebook shares the imports and the compiled code of the other tests.
+    names = {"display": repr}
+    for cell in json.loads(path.read_text("utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec(compile("".join(cell["source"]), path.name, "exec"), names)
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
