@@ -3,14 +3,15 @@
 import argparse
 import warnings
 from importlib import import_module
+from pathlib import Path
 
 from benchmarks import harness
 
-FAMILIES = "cgdro", "robust", "mestimation", "semisupervised", "garma", "kernel"
 CASES, STUDIES = {}, {}
-for family in FAMILIES:
-    CASES |= {case.name: case for case in import_module(f"benchmarks.{family}_speed").CASES}
-    STUDIES |= import_module(f"benchmarks.{family}_coverage").STUDIES
+for path in sorted(Path(__file__).parent.glob("*_speed.py")):
+    CASES |= {case.name: case for case in import_module(f"benchmarks.{path.stem}").CASES}
+for path in sorted(Path(__file__).parent.glob("*_coverage.py")):
+    STUDIES |= import_module(f"benchmarks.{path.stem}").STUDIES
 
 
 def main():
