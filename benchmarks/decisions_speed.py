@@ -184,7 +184,7 @@ CASES = [
     *(
         Case(
             f"decisions-{name}",
-            f"logit revenue: {rows} customers, {prices or 'continuous'} prices, d = {size}",
+            f"logit revenue: n = {rows}, {prices or 'continuous'} prices, d = {size}",
             partial(price_data, rows=rows, size=size, prices=prices),
             pricing,
             {"SLSQP": scipy_pricing},

@@ -51,9 +51,8 @@ def between(lower: Array, upper: Array, like: Enclosure) -> Enclosure:
 
 
 def where(condition: Array, x: Enclosure, y: Enclosure) -> Enclosure:
-    plain = (jnp.where(condition, a, b) for a, b in zip(x[:4], y[:4], strict=True))
-    stacked = (jnp.where(condition[..., None], a, b) for a, b in zip(x[4:], y[4:], strict=True))
-    return Enclosure._make([*plain, *stacked])
+    conditions = [condition] * 4 + [condition[..., None]] * 2
+    return Enclosure(*map(jnp.where, conditions, x, y))
 
 
 def tighten(x: Enclosure, least: Array, most: Array) -> Enclosure:

@@ -75,6 +75,12 @@ def test_inequalities_give_the_linear_programme(flat):
     np.testing.assert_allclose((SLOPES @ vertices.T).max(1), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("b", [(0, 1, 1e30), (-1.7e9, 1.7e9 + 0.1, 2e9), (5e-17, 1, 2)])
+def test_limits_of_very_different_sizes(b):
+    vertices = js.Polytope(A=[[-1], [1], [1]], b=b).vertices
+    np.testing.assert_allclose(np.sort(vertices[:, 0]), [-b[0], b[1]], rtol=1e-15, atol=1e-15)
+
+
 def test_convex_loss_is_exact_at_a_vertex():
     vertices = np.random.default_rng(1).normal(size=(8, 3))
     result = js.certify(convex, js.Polytope(vertices), SLOPES, max_cells=1)

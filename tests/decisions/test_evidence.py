@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import special, stats
 
 import jaxstat as js
 
@@ -41,6 +42,23 @@ def test_own_e_variable_with_the_truncated_denominator():
     )
     assert (result.bound, result.multiple) == pytest.approx((5.98487, 1.1), abs=1e-5)
     assert result.adopt(10).risk_bound == pytest.approx(11)
+
+
+def test_e_variable_that_is_infinite_at_the_edges():
+    """Seven successes in ten trials, against a uniform mixture."""
+
+    def log_e(p):
+        return special.betaln(8, 4) - 7 * jnp.log(p) - 3 * jnp.log1p(-p)
+
+    p = np.linspace(0, 1, 100_001)
+    expected = (quadratic(0.5, p) * stats.beta.pdf(p, 8, 4)).max()
+    result = js.certify_e(quadratic, None, [0.5], log_e=log_e, space=js.Box(0, 1))
+    assert expected <= result.bound <= expected * (1 + 2e-6)
+
+
+def test_loss_that_is_not_positive_is_refused():
+    with pytest.raises(ValueError, match="not positive"):
+        js.certify_e(jnp.multiply, None, [1.0], log_e=jnp.sin, space=js.Finite([0, 1]))
 
 
 def test_loss_that_may_outgrow_the_evidence_is_refused():

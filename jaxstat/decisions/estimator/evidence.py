@@ -28,8 +28,6 @@ from jaxstat.decisions.regions import Cell
 from jaxstat.frontend.options import check_choice
 from jaxstat.frontend.runtime import Runtime
 
-_FAULT = "loss is not positive, or the e-variable is undefined or infinite,"
-
 
 class NormalMixture:
     """The e-variable of an estimate that is normal around θ, with a known ``cov``.
@@ -103,9 +101,10 @@ def certify_e(
 
     def log_ratio(action: Any, theta: Any) -> jax.Array:
         below = log_denominator(as_scalar(evidence(theta), "log_e"), multiple, truncated)
-        return jnp.log(as_scalar(loss(action, theta), "its result")) - below
+        above = as_scalar(loss(action, theta), "its result")
+        return jnp.log(jnp.where(above > 0, above, jnp.nan)) - below
 
-    objective = Objective(log_ratio, choices.values[0], space, runtime, _FAULT)
+    objective = Objective(log_ratio, choices.values[0], space, runtime, logs=True)
     worst = solving.worst_over(space, objective)
     if log_e is None:
         plain = Objective(loss, choices.values[0], space, runtime)

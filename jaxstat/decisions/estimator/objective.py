@@ -31,7 +31,7 @@ def as_scalar(value: Any, name: str) -> jax.Array:
 class Objective:
     """``loss(action, θ)`` as a function of one action and a flat θ.
 
-    ``fault`` says what it means when that is NaN or −∞.
+    With ``logs`` it is the log of a loss over an e-value, and may be −∞.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Objective:
         action: np.ndarray,
         space: ParameterSet,
         runtime: Runtime,
-        fault: str = "loss is NaN or −inf",
+        logs: bool = False,
     ) -> None:
         def flat(action: Any, theta: Any) -> jax.Array:
             return as_scalar(loss(action, space.as_argument(theta)), "its result")
@@ -48,7 +48,7 @@ class Objective:
         how = f"as loss(action, θ), with shapes {action.shape} and {space.shape}"
         with runtime.active(), blamed("loss", how):
             self._traced = Traced(flat, action, np.zeros(space.size), differentiable=False)
-        self._runtime, self._fault = runtime, fault
+        self._runtime, self._logs = runtime, logs
         self.floats = max([4 * space.size, *(x.size for x in self._traced.captured)])
 
     def each(
@@ -90,10 +90,11 @@ class Objective:
         return values, np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(points), -1)
 
     def _check(self, values: np.ndarray, actions: np.ndarray, points: np.ndarray) -> None:
-        if (faulty := ~(values > -np.inf)).any():
+        if (faulty := np.isnan(values) if self._logs else ~(values > -np.inf)).any():
+            fault = "not positive, or log_e is NaN," if self._logs else "NaN or −inf"
             row, column = np.argwhere(faulty)[0]
             raise ValueError(
-                f"{self._fault} for the action {actions[row]} at θ = {points[row, column]}, "
+                f"loss is {fault} for the action {actions[row]} at θ = {points[row, column]}, "
                 "which is in the set."
             )
 

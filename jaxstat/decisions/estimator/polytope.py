@@ -46,15 +46,19 @@ def _vertices(A: np.ndarray, b: np.ndarray) -> np.ndarray:
         if ends is None:
             return np.empty((0, d))
         width = ends[1] - ends[0]
-        origin, units = origin + units * ends.mean(0), units * np.where(width > _FLAT, width, 1)
+        fixed = width < 1e-14 * np.abs(ends).max(0, initial=1)
+        origin, units = origin + units * ends.mean(0), units * np.where(fixed, 1, width)
     return origin + units * _corners(*_normalised(A * units, b - A @ origin))
 
 
 def _balance(A: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A guess at each coordinate's unit: typically how far along it the constraints lie."""
+    """A guess at each coordinate's unit: where the nearest constraint crosses its axis.
+
+    Too small a guess is harmless. Too large a one would make the polytope seem flat.
+    """
     usable = (A != 0) & (b != 0)[:, None]
-    ratios = np.divide(b[:, None], A, out=np.ones_like(A), where=usable)
-    return np.exp(np.log(np.abs(ratios)).sum(0) / np.maximum(usable.sum(0), 1))
+    ratios = np.divide(b[:, None], A, out=np.full_like(A, np.inf), where=usable)
+    return np.where(usable.any(0), np.abs(ratios).min(0), 1)
 
 
 def _normalised(A: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

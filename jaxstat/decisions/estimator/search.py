@@ -130,7 +130,7 @@ def _bound(
     if gauge:
         with np.errstate(invalid="ignore"):
             moves = np.abs(new.values - found.attained[pool.owner, None]).max(1)
-        np.fmax.at(found.spread, pool.owner, moves * (found.spread[pool.owner] == 0))
+        np.fmax.at(found.spread, pool.owner, np.where(found.spread[pool.owner] == 0, moves, 0))
     np.maximum.at(found.attained, pool.owner, new.values.max(1))
     rows, columns = np.nonzero(new.values == found.attained[pool.owner, None])
     found.theta[pool.owner[rows]] = new.points[rows, columns]
