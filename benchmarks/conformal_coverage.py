@@ -78,7 +78,7 @@ def estimated(n_replications, device):
 
 
 def regression(n_replications, device):
-    """y = x + |noise| that grows with x. The source has x ~ N(0, 1), and 300 calibration rows."""
+    """y = x + noise that grows with |x|. The source has x ~ N(0, 1), and 300 calibration rows."""
     from sklearn.linear_model import LinearRegression
 
     import jaxstat as js

@@ -154,7 +154,7 @@ WIDE = partial(probabilities, rows=10_000, classes=1000)
 SETS = {"MAPIE": mapie_sets, "crepes": partial(crepes_sets, most=2000)}
 INTERVALS = {"MAPIE": mapie_intervals, "crepes": crepes_intervals}
 # MAPIE admits scores within 1e-8 of its threshold.
-set_case = partial(Case, tolerance=1e-6, difference=share_differing)
+set_case = partial(Case, tolerance=1e-6, difference=share_differing, rounds=3)
 
 
 def adaptive_case(name, description, data, score):

@@ -114,6 +114,25 @@ def test_the_whole_analysis_runs_under_jit_vmap_and_grad(x64):
     assert_allclose(slopes[1], differences, atol=1e-8)
 
 
+def test_jax_in_float32_agrees_with_numpy():
+    def analyse(logs, y):
+        pooled = conformal.pool_sources(logs, np.array([0.25, 0.75, 0], np.float32))
+        weighting, scores = conformal.weigh_source(pooled), conformal.residual_score(y, -0.1, 0.1)
+        p = conformal.p_values(conformal.calibrate(scores), scores)
+        return (
+            conformal.margin(conformal.threshold(conformal.calibrate(scores), 1 - 0.9)),
+            conformal.threshold(conformal.calibrate(scores, weighting), 0.3, pooled),
+            conformal.e_values(y**2, y**2, weighting, pooled),
+            conformal.merge_p_values(conformal.e_to_p(conformal.p_to_e(p, "mixture"))),
+        )
+
+    rng = np.random.default_rng(0)
+    logs, y = rng.normal(size=(19, 3)), rng.normal(size=19)
+    for found, expected in zip(jax.jit(analyse)(logs, y), analyse(logs, y), strict=True):
+        assert found.dtype == np.float32
+        assert_allclose(found, expected, 1e-5)
+
+
 @pytest.mark.parametrize("n_classes", [4, 40])
 def test_adaptive_scores_follow_their_definitions(n_classes):
     P = np.random.default_rng(0).multinomial(16, np.full(n_classes, 1 / n_classes), 30) / 16

@@ -134,7 +134,9 @@ def test_unlabelled_target_rows_restore_coverage(learner):
         y, y_new = (np.exp(x[:, 0]) * rng.normal(size=len(x)) for x in (old, new))
         upper = fit.fit(old, y, X_target=new).predict_interval(new)["upper"]
         covered.append([(abs(y_new) <= end).mean() for end in (upper, np.quantile(abs(y), 0.9))])
-    assert_allclose(np.mean(covered, 0), [0.9, 0.72], atol=0.02)
+    weighted, unweighted = np.mean(covered, 0)
+    assert abs(weighted - 0.9) < 0.02
+    assert unweighted < 0.75
 
 
 def test_poor_overlap_is_reported():

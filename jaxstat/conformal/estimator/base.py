@@ -9,9 +9,10 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from jaxstat.conformal.calibrators import merge_p_values
-from jaxstat.conformal.estimator.cells import Cells, Scored
+from jaxstat.conformal.estimator.cells import Cells, Scored, Thresholds
 from jaxstat.conformal.estimator.diagnostics import count_rows, overlap_notes, unseen_notes
 from jaxstat.conformal.estimator.levels import fold_level
+from jaxstat.conformal.estimator.models import blocks
 from jaxstat.conformal.estimator.samples import Reader, Sample, as_rows
 from jaxstat.conformal.estimator.shift import EstimatedWeights, GivenWeights, with_unlabelled
 from jaxstat.conformal.estimator.streams import Streams, Use
@@ -54,6 +55,7 @@ class Conformal(Estimator):
     missing: str
     random_state: Any
     classes_: np.ndarray
+    groups_: Any
     _by_class = False
 
     def _read_outcome(self, sample: Sample) -> tuple[Sample, np.ndarray | None]:
@@ -83,13 +85,9 @@ class Conformal(Estimator):
         sample, outputs = self._read_outcome(self._reader.read(self._where, X, given, self.missing))
         if X_target is not None:
             X_target = self._reader.inputs(as_rows(X_target, "X_target"), "X_target")
-        if (
-            sample.is_target is not None
-            and sample.log_weights is None
-            and not sample.is_target.any()
-        ):
-            raise ValueError("is_target marks no row, so there are no weights to estimate.")
         self._shape, self._labelled_target = sample.X.shape[1:], sample.is_target is not None
+        if self._labelled_target and sample.log_weights is None and not np.any(sample.is_target):
+            raise ValueError("is_target marks no row, so there are no weights to estimate.")
         self.groups_ = None if sample.groups is None else encode_labels(sample.groups, "groups")[0]
         self._folds = [self._calibrate(*fold, X_target) for fold in self._split(sample, outputs)]
 
@@ -246,12 +244,18 @@ class Conformal(Estimator):
         each = [query.cells.e_values(query.groups, own, query.log_weights) for query, own in pairs]
         return each[0] if len(each) == 1 else np.mean(each, axis=0)
 
-    def _thresholds(self, queries: list[Query], alpha: float) -> list[np.ndarray]:
+    def _thresholds(self, queries: list[Query], alpha: float) -> list[Thresholds]:
         level = fold_level(alpha, len(queries))
         return [query.cells.thresholds(query.groups, level, query.log_weights) for query in queries]
 
     def _group_codes(self, sample: Sample) -> np.ndarray:
-        return level_codes(sample.groups, pd.Index(self.groups_, object), None)
+        if sample.groups.dtype != self.groups_.dtype:
+            return level_codes(sample.groups, pd.Index(self.groups_, object), None)
+        # In blocks, since fresh memory is most of the cost.
+        known, codes = pd.Index(self.groups_), np.empty(sample.n_rows, np.int32)
+        for rows in blocks(sample.n_rows, 1):
+            codes[rows] = known.get_indexer(sample.groups.to_numpy()[rows])
+        return codes
 
     def _count_rows(self) -> pd.DataFrame:
         splits = {"group": self.groups_, "class": self.classes_ if self._by_class else None}

@@ -39,6 +39,22 @@ class Scored(NamedTuple):
     is_target: np.ndarray | None
 
 
+class Thresholds(NamedTuple):
+    """A row of values for each new row, for each group, or for all."""
+
+    values: np.ndarray
+    groups: np.ndarray | None = None
+
+    def at(self, rows: slice) -> np.ndarray:
+        if self.groups is not None:
+            return self.values.take(self.groups[rows], 0)
+        return self.values[rows] if len(self.values) > 1 else self.values
+
+    def absent(self) -> np.ndarray:
+        """Where no score is ruled out."""
+        return self._replace(values=self.values == -np.inf).at(slice(None))
+
+
 class Cells:
     """A table of groups by classes, where either count is 1 if the rows are not split by it.
 
@@ -68,17 +84,14 @@ class Cells:
 
         return self._map(look_up, groups, nonconformity, log_weights)
 
-    def thresholds(self, groups: Any, alpha: float, log_weights: Any) -> np.ndarray:
-        """A matrix that broadcasts against the scores."""
-
+    def thresholds(self, groups: Any, alpha: float, log_weights: Any) -> Thresholds:
         def look_up(cell: Cell, log_weights: Any = None) -> np.ndarray:
             return calibration.threshold(cell.calibration, alpha, log_weights)
 
         if log_weights is not None:
-            return self._map(look_up, groups, log_weights)
-        if groups is None:
-            return np.array([[look_up(cell) for cell in self.table[0]]])
-        return np.array([[look_up(cell) for cell in row] for row in self.table]).take(groups, 0)
+            return Thresholds(self._map(look_up, groups, log_weights))
+        table = self.table[:1] if groups is None else self.table
+        return Thresholds(np.array([[look_up(cell) for cell in row] for row in table]), groups)
 
     def _map(self, function: Callable, groups: Any, first: np.ndarray, *others: Any) -> np.ndarray:
         n_classes = self.shape[1]

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxstat.conformal.calibration import tolerant
 from jaxstat.conformal.estimator.base import Conformal, Query
+from jaxstat.conformal.estimator.cells import Thresholds
 from jaxstat.conformal.estimator.classes import class_codes, find_classes
 from jaxstat.conformal.estimator.evaluation import Evaluation, strata_of
 from jaxstat.conformal.estimator.levels import read_levels, vote
@@ -213,17 +214,15 @@ class ConformalClassifier(Conformal):
         by_fold = zip(queries, zip(*thresholds, strict=True), strict=True)
         return vote([self._fold_sets(*pair) for pair in by_fold]), forced
 
-    def _fold_sets(self, query: Query, thresholds: tuple[np.ndarray, ...]) -> np.ndarray:
+    def _fold_sets(self, query: Query, thresholds: tuple[Thresholds, ...]) -> np.ndarray:
         sets = np.empty((len(thresholds), *query.outputs.shape), bool)
         for rows, scores in self._scorer.in_blocks(query.outputs):
             for level, least in enumerate(thresholds):
-                np.greater_equal(
-                    scores, least[rows] if len(least) > 1 else least, sets[level, rows]
-                )
+                np.greater_equal(scores, least.at(rows), sets[level, rows])
         return sets
 
-    def _count_forced(self, alpha: float, thresholds: list[np.ndarray]) -> float:
-        forced = vote([least == -np.inf for least in thresholds])
+    def _count_forced(self, alpha: float, thresholds: list[Thresholds]) -> float:
+        forced = vote([least.absent() for least in thresholds])
         if not forced.any():
             return 0.0
         classes = self.classes_[np.broadcast_to(forced.any(0), len(self.classes_))]

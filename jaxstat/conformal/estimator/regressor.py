@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.conformal.estimator.base import Conformal, Query
+from jaxstat.conformal.estimator.cells import Thresholds
 from jaxstat.conformal.estimator.evaluation import Evaluation, strata_of
 from jaxstat.conformal.estimator.levels import read_levels, vote
 from jaxstat.conformal.estimator.models import as_matrix, blocks, call_model, check_model
@@ -229,7 +230,7 @@ class ConformalRegressor(Conformal):
         queries, ends = self._queries(sample), np.empty((len(levels), 2, sample.n_rows, 1))
         for alpha, both in zip(levels, ends, strict=True):
             thresholds = self._thresholds(queries, alpha)
-            if (unbounded := vote([least == -np.inf for least in thresholds])).any():
+            if (unbounded := vote([least.absent() for least in thresholds])).any():
                 warn(
                     f"There are too few calibration rows for alpha={alpha:g}, so "
                     f"{100 * unbounded.mean():.3g}% of the intervals are unbounded."
@@ -241,11 +242,10 @@ class ConformalRegressor(Conformal):
                 both[:] = vote(list(each[:, 0]), largest=True), vote(list(each[:, 1]))
         return ends[..., 0]
 
-    def _widen(self, outputs: np.ndarray, least: np.ndarray, scale: Any, out: np.ndarray) -> None:
-        shared = margin(least) if len(least) == 1 else None
+    def _widen(self, outputs: np.ndarray, least: Thresholds, scale: Any, out: np.ndarray) -> None:
+        margins = least._replace(values=margin(least.values))
         for rows in blocks(*outputs.shape):
-            by = margin(least[rows]) if shared is None else shared
-            by = by if scale is None else by * scale[rows]
+            by = margins.at(rows) if scale is None else margins.at(rows) * scale[rows]
             lower, upper = self._bounds(outputs[rows])
             np.subtract(lower, by, out[0, rows])
             np.add(upper, by, out[1, rows])

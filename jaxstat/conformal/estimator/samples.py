@@ -81,7 +81,7 @@ class Reader:
             value = look_up(value, X, "X")
             arguments[name] = value
             check_aligned(arguments)
-            return _READERS.get(name, as_column)(value, name)
+            return _READERS.get(name, _read_column)(value, name)
 
         found = {name: find(name, value) for name, value in self._complete(given).items()}
         if "weights" in found:
@@ -133,6 +133,11 @@ def as_rows(X: Any, argument: str = "X") -> Any:
     return X
 
 
+def _read_column(values: Any, name: str) -> pd.Series:
+    plain = type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biuf"
+    return pd.Series(values, copy=False) if plain else as_column(values, name)
+
+
 def _read_weights(values: Any, name: str) -> Any:
     """Log weights. A frame stays one, because its columns may name classes."""
     matrix = as_matrix(values, name).astype(np.float64, copy=False)
@@ -172,7 +177,8 @@ def _usable(X: Any, found: dict[str, Any], missing: str | None) -> np.ndarray | 
     """Rows with no gaps. Unless they are to be dropped, gaps in X are left to the model."""
     if not found:
         return None
-    checked = dict(found)
+    # Integers and booleans have no gaps, so only their length is checked.
+    checked = {name: _no_gaps(len(x)) if _is_whole(x) else x for name, x in found.items()}
     if (logs := checked.pop("log_weights", None)) is not None:
         for source, table in logs.items() if isinstance(logs, dict) else [(None, logs)]:
             name = "weights" if source is None else f"weights[{source!r}]"
@@ -181,8 +187,17 @@ def _usable(X: Any, found: dict[str, Any], missing: str | None) -> np.ndarray | 
         is_source = (found["is_target"] != 1).to_numpy(bool, na_value=True)  # only these need one
         checked["sources"] = np.where(found["sources"].isna() & is_source, np.nan, 0)
     droppable = missing == "drop" and not issparse(X) and X.ndim <= 2
-    table = pd.DataFrame(X) if droppable else np.broadcast_to(0, X.shape[0])
+    table = pd.DataFrame(X) if droppable else _no_gaps(X.shape[0])
     return usable_rows({"X": table, **checked}, missing)
+
+
+def _is_whole(values: Any) -> bool:
+    dtype = getattr(values, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "biu"
+
+
+def _no_gaps(n_rows: int) -> np.ndarray:
+    return np.broadcast_to(False, n_rows)
 
 
 def _recurring(given: Mapping[str, Any]) -> set[str]:

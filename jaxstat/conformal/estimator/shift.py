@@ -1,5 +1,6 @@
 """The log weights of calibration rows and of new rows: as given, or estimated."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -41,10 +42,8 @@ class GivenWeights:
     """``calibration`` holds the log weights of the calibration rows at their own labels."""
 
     def __init__(self, sample: Sample, classes: np.ndarray | None, by_class: bool) -> None:
-        self.classes, labels = (
-            classes,
-            np.zeros(sample.n_rows, int) if classes is None else sample.y,
-        )
+        self.classes = classes
+        labels = np.zeros(sample.n_rows, int) if classes is None else sample.y
         self.sources, codes = source_codes(sample)
         self.exact = len(self.sources) == 1
         counts = np.zeros((1 if classes is None else len(classes), len(self.sources)))
@@ -105,11 +104,9 @@ class EstimatedWeights:
     ) -> None:
         self.features = _Features(sample.X, default=learner is None)
         features, (names, codes) = self.features(sample.X), source_codes(sample)
-        fit = (
-            partial(Logistic, runtime)
-            if learner is None
-            else partial(CrossFitted, runtime, learner, seed)
-        )
+        fit: Callable = partial(Logistic, runtime)
+        if learner is not None:
+            fit = partial(CrossFitted, runtime, learner, seed)
         self.calibration = np.empty(sample.n_rows)
         self.models: list[list] = []
         for label in range(summaries.shape[1]):
@@ -135,9 +132,9 @@ class EstimatedWeights:
 def with_unlabelled(X: Any, X_target: Any) -> Sample:
     """The source's rows, followed by the target's."""
     is_target = np.arange(X.shape[0] + X_target.shape[0]) >= X.shape[0]
-    both = (
-        _stack(_as_table(X), _as_table(X_target)) if _is_table(X) else np.empty((len(is_target), 0))
-    )
+    both = np.empty((len(is_target), 0))
+    if _is_table(X):
+        both = _stack(_as_table(X), _as_table(X_target))
     return Sample(both, np.zeros(len(is_target), int), is_target=is_target)
 
 
