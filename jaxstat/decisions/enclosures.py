@@ -65,13 +65,13 @@ def tighten(x: Enclosure, least: Array, most: Array) -> Enclosure:
     )
 
 
-def curved(line: Enclosure, error: tuple, ends: tuple, bends: Array) -> Enclosure:
+def curved(line: Enclosure, error: tuple, ends: tuple[Array, Array], bends: Array) -> Enclosure:
     """What differs from ``line`` by an amount between the two of ``error``."""
     middle = line.middle + (error[0] + error[1]) / 2
     radius = line.radius + (error[1] - error[0]) / 2
     radius += rounding(line.middle, radius, ends[1] - ends[0])
     usable = jnp.isfinite(middle + radius + line.slope.sum(-1))
-    plain = between(ends[0], ends[1], line)
+    plain = between(*ends, line)
     return Enclosure(
         *ends,
         jnp.where(usable, middle, plain.middle),
