@@ -102,7 +102,7 @@ def tuned_loop(x, n, bandwidth, threshold):
 
 def calibrate(x, alpha=0.01):
     """The bandwidth and threshold that ``OutlierDetector`` has by default."""
-    candidates = np.geomspace(10, min(100, max(20, len(x) // 2)), 8).round().astype(int)
+    candidates = np.geomspace(20, min(100, max(20, len(x) // 2)), 8).round().astype(int)
     folds = np.random.default_rng([0, 0]).permutation(len(x)) % 5
     bandwidth = choose_bandwidth(x, candidates, folds)
     return bandwidth, predictive_threshold(x, calibration_residuals(x, bandwidth), alpha)

@@ -105,6 +105,15 @@ def test_a_level_shift_is_flagged_and_then_absorbed(detector, clean, jump):
     assert flagged[-1] == 400
 
 
+def test_an_outlier_on_a_steep_trend_is_flagged_in_its_own_row():
+    """Cross-validation picks the narrowest bandwidth here."""
+    values = np.random.default_rng(0).normal(0.3 * np.arange(800)[:, None], size=(800, 32))
+    values[250::100] += 10
+    flags = js.OutlierDetector().fit(values[:200]).detect(values[200:]).flags
+    assert flags[50::100].mean() > 0.5
+    assert flags[50::100].sum() > 0.98 * flags.sum()
+
+
 def test_a_horizon_shares_out_the_level(clean, later):
     def levels(horizon):
         return js.OutlierDetector(0.06, horizon=horizon).fit(clean).detect(later).levels

@@ -10,7 +10,9 @@ from jaxstat.frontend.warnings import warn
 from jaxstat.outliers.estimator.data import Panel
 
 LEAST_VALUES = 30
-WIDEST = 100  # of the default bandwidths
+# Of the default bandwidths. In narrower fits an outlier moves the next residual about as much as
+# its own, so the wrong row is often flagged.
+_NARROWEST, WIDEST = 20, 100
 _N_CANDIDATES = 8
 _WILD = 10  # times the 90th percentile of the steps between values
 _NAMED = 5  # series in a message
@@ -28,7 +30,8 @@ def read_bandwidths(bandwidth: Any, rule: str) -> np.ndarray | None:
 
 
 def default_bandwidths(n_rows: int) -> np.ndarray:
-    return np.geomspace(10, np.clip(n_rows // 2, 20, WIDEST), _N_CANDIDATES).round().astype(int)
+    widest = np.clip(n_rows // 2, _NARROWEST, WIDEST)
+    return np.geomspace(_NARROWEST, widest, _N_CANDIDATES).round().astype(int)
 
 
 def check_values(panel: Panel, bandwidths: np.ndarray | None) -> None:

@@ -34,7 +34,7 @@ class OutlierDetector(Estimator):
         partial: whether flagged values are left out of later fits. If they are not, an outlier
             can raise false alarms just after it.
         bandwidth: how many rows the fit looks back over, or a list to choose from by
-            cross-validation. None is eight values from 10 to n / 2 (at least 20, at most 100).
+            cross-validation. None is eight values from 20 to n / 2 (at least 20, at most 100).
         rule: "predictive" allows for the threshold's estimation error. "guarded" is more sensitive,
             but holds its level only for noise that is close to normal. "published" is the paper's
             rule, which raises many more false alarms than ``alpha``.
