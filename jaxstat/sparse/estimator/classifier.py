@@ -1,0 +1,280 @@
+"""A sparse logistic or probit classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from jaxstat.engine import Status
+from jaxstat.frontend.bootstrapped import check_draws
+from jaxstat.frontend.columns import split_columns
+from jaxstat.frontend.encoding import INTERCEPT, encode_new
+from jaxstat.frontend.estimator import Estimator
+from jaxstat.frontend.labels import encode_classes, readable
+from jaxstat.frontend.options import check_choice, check_count, check_non_negative
+from jaxstat.frontend.padding import pad_weights
+from jaxstat.frontend.rows import MISSING
+from jaxstat.frontend.runtime import Program, Runtime, as_key, to_numpy
+from jaxstat.frontend.schemes import read_scheme
+from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.units import Units, read_units
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
+from jaxstat.sparse.estimator.data import Basis, pose
+from jaxstat.sparse.estimator.programs import Task, finish
+from jaxstat.sparse.estimator.selection import choose, deal_folds
+from jaxstat.sparse.estimator.stability import Stability, resample
+from jaxstat.sparse.estimator.terms import read_groups
+from jaxstat.sparse.likelihood import LINKS, RIDGE
+from jaxstat.sparse.thresholding import STEPS
+
+_CHANCES = {"logit": special.expit, "probit": special.ndtr}
+
+
+class BIHTClassifier(ClassifierMixin, Estimator):
+    """A model of a binary outcome in a few of many columns, by binary iterative hard thresholding.
+
+    Args:
+        n_nonzero: how many columns or groups to choose, besides the forced ones. By default the
+            ``criterion`` decides, and may choose none.
+        criterion: "ebic", or "cv" for the log loss over ``cv`` stratified folds.
+        max_nonzero: try every size up to this. By default the search ends once larger models
+            have stopped improving.
+        feature_groups: lists of columns that enter together, or a label for each column. The
+            indicators of a categorical column always do.
+        forced: names or positions of columns that every model holds.
+        link: "logit" or "probit". None returns BIHT's own direction, with no exchanges and no
+            probabilities.
+        penalty: adds penalty·‖slopes‖²/2, on standardised columns, to the refit's mean loss. By
+            default it is 0.04/n, which keeps separated data finite.
+        exchange: whether to swap columns in and out after BIHT, while that improves the refit.
+        scale: whether to standardise the columns. Coefficients are in X's units either way.
+        step: "safe", or "fixed" for the published one, which needs uncorrelated columns.
+        max_iter: of BIHT. By default 10 if exchanges follow, and otherwise 100.
+        fit_intercept, formula, missing: as in docs/inputs.md.
+
+    Attributes:
+        coef_, intercept_: shaped (1, d) and (1,), for the second of ``classes_``.
+        params_, param_names_: the same as one vector, intercept first.
+        support_, selected_: a mask and the names of the encoded columns in the model.
+        n_nonzero_, path_: the size, and a frame of the criteria at each size tried.
+        errors_, n_iter_: BIHT's training error before each step, and the number of steps.
+        classes_, converged_, devices_
+    """
+
+    def __init__(
+        self,
+        n_nonzero: int | None = None,
+        *,
+        criterion: str = "ebic",
+        cv: int = 5,
+        max_nonzero: int | None = None,
+        feature_groups: Any = None,
+        forced: Any = None,
+        link: str | None = "logit",
+        penalty: float | None = None,
+        exchange: bool = True,
+        scale: bool = True,
+        step: str = "safe",
+        max_iter: int | None = None,
+        fit_intercept: bool = True,
+        formula: str | None = None,
+        missing: str = "raise",
+        random_state: Any = 0,
+        device: Any = None,
+        batch_size: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_nonzero, self.max_nonzero = n_nonzero, max_nonzero
+        self.criterion, self.cv, self.random_state = criterion, cv, random_state
+        self.feature_groups, self.forced = feature_groups, forced
+        self.link, self.penalty, self.exchange = link, penalty, exchange
+        self.scale, self.step, self.max_iter = scale, step, max_iter
+        self.fit_intercept, self.formula, self.missing = fit_intercept, formula, missing
+        self.device, self.batch_size, self.progress = device, batch_size, progress
+
+    def fit(
+        self, X: Any, y: Any = None, *, sample_weight: Any = None, freq_weight: Any = None
+    ) -> Self:
+        """Each argument after X may name a column of it.
+
+        Args:
+            sample_weight: sampling weights, whose scale does not matter.
+            freq_weight: how many identical observations each row stands for.
+        """
+        options, runtime = self._check_options(), self._runtime(X)
+        given = {"y": y, "sample_weight": sample_weight, "freq_weight": freq_weight}
+        table, encoding, rows = split_columns(
+            to_numpy(X) if hasattr(X, "devices") else X,
+            given,
+            self.formula,
+            self.fit_intercept,
+            type(self).__name__,
+        )
+        read, weightings = (
+            {"X": table, "y": rows["y"]},
+            (rows["sample_weight"], rows["freq_weight"]),
+        )
+        units = read_units(read, {"X": X, "y": y}, *weightings, None, self.missing)
+        classes, codes = encode_classes(units.keep(rows["y"]))
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported, but y has {len(classes)} classes. "
+                "Wrap the estimator in scikit-learn's OneVsRestClassifier."
+            )
+        table = units.keep(table)
+        encoding.learn([table])
+        group_of, forced = read_groups(encoding, self.feature_groups, self.forced)
+        self._check_size(group_of, forced)
+        validates = self.criterion == "cv" and self.n_nonzero is None
+        folds = deal_folds(codes, self.cv, as_key(self.random_state)) if validates else None
+
+        matrix, weights = encoding.encode(table, "X"), _effective_weights(units)
+        ridge = RIDGE if self.penalty is None else self.penalty * weights.sum()
+        with runtime.active():
+            basis = Basis.of(matrix, weights, group_of, encoding.intercept, self.scale)
+            problem = pose(matrix, codes, weights, basis, group_of, forced, encoding.intercept)
+            task = Task(problem, ridge, weights.sum(), group_of, options)
+            size, model, criteria = choose(runtime, task, self.n_nonzero, self.max_nonzero, folds)
+            support = task.members(model.chosen)
+            places = np.flatnonzero(support)
+            if self.link is None:
+                params = np.r_[model.iterate.intercept, model.iterate.direction[places]]
+                params, status = params.astype(float), Status.CONVERGED
+            else:
+                held = (matrix[:, places] - basis.centre[places]) @ basis.matrix(places)
+                params, status = _refit(runtime, task, held, weights, model.params)
+        intercept, coef = basis.to_units(places, params)
+
+        self._record_inputs(encoding)
+        self._encoding, self._units, self._task, self._criteria = encoding, units, task, criteria
+        self.classes_, self.devices_ = classes, runtime.device_names
+        self.coef_, self.intercept_ = coef[None], np.array([intercept])
+        self.params_ = np.r_[[intercept] * encoding.intercept, coef]
+        self.param_names_ = [INTERCEPT] * encoding.intercept + encoding.names
+        self.support_, self.selected_ = support, [encoding.names[place] for place in places]
+        self.n_nonzero_, self.n_iter_ = int(size), int(model.iterate.n_iter)
+        self.errors_ = model.iterate.errors[: self.n_iter_].astype(float)
+        self.converged_ = bool(status == Status.CONVERGED)
+        for note in self._faults():
+            warn(note, ConvergenceWarning)
+        return self
+
+    @property
+    def path_(self) -> pd.DataFrame:
+        return pd.DataFrame(self._criteria).set_index("n_nonzero")
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The linear predictor, which is positive where the second class is the likelier."""
+        check_is_fitted(self)
+        return encode_new(self._encoding, X) @ self.coef_[0] + self.intercept_[0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier class of each row."""
+        second = self.decision_function(X) > 0
+        return self.classes_[second.astype(int)]
+
+    @available_if(lambda self: self.link is not None)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, 2) probabilities, in the order of ``classes_``."""
+        scores = self.decision_function(X)
+        return _CHANCES[self._task.options["link"]](np.column_stack([-scores, scores]))
+
+    def bootstrap(
+        self,
+        n_draws: int = 200,
+        *,
+        weights: str = "exponential",
+        strata: Any = None,
+        random_state: Any = 0,
+    ) -> Stability:
+        """Choose ``n_nonzero_`` columns afresh under random row weights, to see which are stable.
+
+        ``weights`` is "exponential", "multinomial" or "poisson". Each of the ``strata`` keeps its
+        size.
+        """
+        check_is_fitted(self)
+        check_draws(n_draws, len(self.support_) // 4)
+        scheme = read_scheme(self._units, weights, strata, None, None)
+        selected, key = pd.Series(self.support_, self._encoding.names), as_key(random_state)
+        return resample(
+            self._runtime(), self._task, self.n_nonzero_, selected, scheme, key, n_draws
+        )
+
+    def summary(self) -> Summary:
+        """The model's coefficients, and the criteria that chose its size."""
+        check_is_fitted(self)
+        shown = np.r_[np.ones(int(self._encoding.intercept), bool), self.support_]
+        table = pd.DataFrame({"estimate": self.params_}, self.param_names_)[shown]
+        searched = len(self.path_) > 1
+        rule = "cross-validation" if "cv_log_loss" in self._criteria else "EBIC"
+        facts = {
+            "Rows": f"{self._units.n_observations:,.0f}"
+            + f", after {self._units.n_missing} with missing values" * bool(self._units.n_missing),
+            "Positive class": readable(self.classes_)[1],
+            "Link": self.link or "none, so the coefficients give a direction only",
+            "Columns": f"{len(self.selected_)} of {len(self.support_)}" + f", by {rule}" * searched,
+        }
+        caveat = "There are no standard errors, since the refit's would ignore the selection."
+        more = {"Sizes tried": self.path_} if searched else {}
+        return Summary("Sparse binary model", facts, table, more, [*self._faults(), caveat])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _check_options(self) -> dict[str, Any]:
+        """Return those that shape the compiled program."""
+        for name in "n_nonzero", "max_nonzero", "max_iter":
+            check_count(name, getattr(self, name), optional=True)
+        for name in "exchange", "scale", "fit_intercept":
+            check_choice(name, getattr(self, name), (True, False))
+        check_count("cv", self.cv, 2)
+        check_choice("criterion", self.criterion, ("ebic", "cv"))
+        check_choice("link", self.link, [*LINKS, None])
+        check_choice("step", self.step, STEPS)
+        check_choice("missing", self.missing, MISSING)
+        if self.penalty is not None:
+            check_non_negative("penalty", self.penalty)
+            if self.penalty == 0:
+                raise ValueError("penalty must be positive, since a search often separates y.")
+        exchange = bool(self.exchange) and self.link is not None
+        max_iter = self.max_iter or (10 if exchange else 100)
+        link = self.link or "logit"
+        return {"link": link, "step": self.step, "max_iter": max_iter, "exchange": exchange}
+
+    def _check_size(self, group_of: np.ndarray, forced: np.ndarray) -> None:
+        if not len(group_of):
+            raise ValueError("X has no columns to choose from, once it is encoded.")
+        n_free = np.count_nonzero(np.bincount(group_of[~forced]))
+        if self.n_nonzero is not None and self.n_nonzero > n_free:
+            raise ValueError(
+                f"n_nonzero is {self.n_nonzero}, but X has {n_free} feature(s) to choose from, "
+                "counting a group as one and leaving out those that are forced."
+            )
+
+    def _faults(self) -> list[str]:
+        return [] if self.converged_ else ["The refit did not converge. Raise penalty."]
+
+
+def _effective_weights(units: Units) -> np.ndarray:
+    """Weights that sum to Kish's effective number of observations, which EBIC counts as n."""
+    weights = units.weights / units.weights.max()
+    copies = 1 if units.frequencies is None else units.frequencies
+    return weights * (weights.sum() / (weights**2 / copies).sum())
+
+
+def _refit(
+    runtime: Runtime, task: Task, held: np.ndarray, weights: np.ndarray, init: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Finish the search's fit in float64, on the model's own standardised columns."""
+    signs, intercept = task.problem.signs.astype(float), float(task.problem.intercept)
+    columns = np.zeros((len(init) - 1, len(signs)))
+    columns[: held.shape[1], : len(held)] = held.T
+    args = columns, signs, pad_weights(weights), intercept, float(task.ridge), init.astype(float)
+    return to_numpy(runtime.launch(Program.of(finish, link=task.options["link"]), *args))

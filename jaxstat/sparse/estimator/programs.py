@@ -1,0 +1,130 @@
+"""The calls into JAX, and what they need to know of a fit."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxstat.engine import Scheme
+from jaxstat.engine.solve import Solution
+from jaxstat.frontend.options import check_memory
+from jaxstat.frontend.runtime import Program
+from jaxstat.sparse.exchange import Search
+from jaxstat.sparse.likelihood import solve, with_intercept
+from jaxstat.sparse.path import Lead, Path, fit_path
+from jaxstat.sparse.problem import Problem
+
+MAX_COLUMNS = 1023  # in a model
+
+
+class Draw(NamedTuple):
+    chosen: Array
+    status: Array
+
+
+@dataclass(frozen=True)
+class Task:
+    """A problem, and how to fit it."""
+
+    problem: Problem
+    ridge: float
+    n_effective: float
+    group_of: np.ndarray  # of the real columns
+    options: dict[str, Any]  # link, step, max_iter and exchange
+
+    @property
+    def args(self) -> tuple:
+        """The first arguments of ``paths`` and ``draw``."""
+        return self.problem, np.float32(self.ridge), np.float32(self.price)
+
+    @property
+    def price(self) -> float:
+        return np.log(max(self.n_effective, 2))
+
+    def members(self, chosen: np.ndarray) -> np.ndarray:
+        """Mark the real columns of the chosen groups, and the forced ones."""
+        return chosen[..., self.group_of] | self.problem.groups.forced[: len(self.group_of)]
+
+    def width(self, size: int) -> int:
+        """Slots for any model of ``size`` groups. With the intercept, they come in few numbers."""
+        groups = self.problem.groups
+        counts = np.bincount(self.group_of, minlength=len(groups.size))[groups.size > 0]
+        needed = int(np.sort(counts)[::-1][:size].sum() + groups.forced.sum())
+        if needed > MAX_COLUMNS:
+            raise ValueError(
+                f"A model of {size} columns or groups, with the forced ones, may hold {needed} "
+                f"coefficients; the limit is {MAX_COLUMNS}. Lower n_nonzero or max_nonzero, merge "
+                "rare levels, or use GLM with a penalty."
+            )
+        width = min(max(15, 2 ** needed.bit_length() - 1), len(groups.size))
+        remedy = "Lower n_nonzero or max_nonzero."
+        check_memory(
+            f"Models of {size} columns", 2 * width * max(self.problem.columns.shape), remedy
+        )
+        return width
+
+    def program(self, function: Any, size: int, **more: Any) -> Program:
+        """``paths`` or ``draw``, for models of up to ``size`` groups."""
+        return Program.of(function, width=self.width(size), **self.options, **more)
+
+
+def paths(
+    problem: Problem,
+    ridge: Array,
+    price: Array,
+    sizes: Array,
+    held_out: Array,
+    leads: Lead,
+    *,
+    batch_size: int | None,
+    **options: Any,
+) -> tuple[Path, Lead]:
+    """A path for each row of ``held_out``, which marks the rows that it leaves out."""
+
+    def one(fold: tuple[Array, Lead]) -> tuple[Path, Lead]:
+        out = jnp.where(fold[0], problem.weights, 0)
+        rest = problem._replace(weights=problem.weights - out)
+        return _path(rest, ridge, price, sizes, fold[1], out, **options)
+
+    return lax.map(one, (held_out, leads), batch_size=batch_size)
+
+
+def draw(
+    key: Array,
+    problem: Problem,
+    ridge: Array,
+    price: Array,
+    size: Array,
+    scheme: Scheme,
+    **options: Any,
+) -> Draw:
+    """The groups chosen under random weights."""
+    weights = problem.weights * scheme.multipliers(key, len(problem.weights))
+    lead = jax.tree.map(jnp.zeros_like, Lead(problem.groups.forced, weights))
+    problem = problem._replace(weights=weights)
+    path, _ = _path(problem, ridge, price, size[None], lead, lead.scores, **options)
+    return Draw(path.chosen[0], path.status[0])
+
+
+def finish(
+    columns: Array,
+    signs: Array,
+    weights: Array,
+    intercept: Array,
+    ridge: Array,
+    init: Array,
+    *,
+    link: str,
+) -> Solution:
+    """The chosen model's refit, in float64."""
+    columns, ridges = with_intercept(columns, intercept, ridge)
+    return solve(columns, signs, weights, ridges, init, link)
+
+
+def _path(
+    problem: Problem, ridge: Array, price: Array, *args: Any, width: int, link: str, **options: Any
+) -> tuple[Path, Lead]:
+    return fit_path(Search(problem, ridge, price, width, link), *args, **options)
