@@ -3,7 +3,7 @@
 from jaxstat.error_rate.adaptive import interval
 from jaxstat.error_rate.arrangement import exact_swing
 from jaxstat.error_rate.circle import circle_swing
-from jaxstat.error_rate.classifier import fit
+from jaxstat.error_rate.classifier import fit, standardise
 from jaxstat.error_rate.directions import whiten
 from jaxstat.error_rate.hinge import hinge_swing
 from jaxstat.error_rate.pretest import bounds, resample
@@ -16,5 +16,6 @@ __all__ = [
     "hinge_swing",
     "interval",
     "resample",
+    "standardise",
     "whiten",
 ]

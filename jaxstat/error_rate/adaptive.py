@@ -11,7 +11,7 @@ from jaxstat.engine.linalg import after
 from jaxstat.engine.precision import full_precision
 from jaxstat.error_rate.arrangement import exact_swing
 from jaxstat.error_rate.circle import circle_swing
-from jaxstat.error_rate.classifier import fit, is_positive
+from jaxstat.error_rate.classifier import fit_standardised, is_positive, standardise
 from jaxstat.error_rate.directions import whiten
 from jaxstat.error_rate.ends import bootstrap_ends, guard, out_of_bag_error
 from jaxstat.error_rate.hinge import hinge_swing
@@ -44,7 +44,8 @@ def interval(
 
     Shapes are fixed, so it solves over all the rows, and holds a vote for each draw and row.
     """
-    coef, _, status = fit(X, y, loss=loss, penalty=penalty)
+    X, penalty, to_units = standardise(X, penalty=penalty)
+    coef, _, status = fit_standardised(X, y, loss=loss, penalty=penalty)
     error = (is_positive(X @ coef) != (y > 0)).mean(dtype=X.dtype)
     X = after(coef, X)
     draws = engine.draws(
@@ -64,4 +65,4 @@ def interval(
         raise ValueError(f'solver must be "exact", "circle" or "hinge", not {solver!r}.')
     ends = bootstrap_ends(error, len(X), *bounds(draws, swings), alpha / 2)
     lower, upper = guard(ends, error, out_of_bag_error(draws), len(X), alpha / 2)
-    return Interval(lower, upper, error, coef, jnp.maximum(status, draws.status.max()))
+    return Interval(lower, upper, error, to_units @ coef, jnp.maximum(status, draws.status.max()))

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxstat.engine.linalg import after
 from jaxstat.engine.precision import epsilon, full_precision
-from jaxstat.engine.rows import Blocks
+from jaxstat.engine.rows import Blocks, shares
 from jaxstat.engine.solve import newton
 from jaxstat.engine.status import status_of
 from jaxstat.error_rate.quadratic import cut_rows, gram
@@ -23,6 +23,14 @@ class Classifier(NamedTuple):
     status: Array
 
 
+class Standardised(NamedTuple):
+    """The same problem in units where rounding does not hide a column."""
+
+    X: Array
+    penalty: Array  # (p, p)
+    to_units: Array  # (p, p) maps coefficients back
+
+
 def tie_width(scores: Array) -> float:
     """Scores this close to 0 are ties, which discrete features produce and rounding would break."""
     return epsilon(scores) ** 0.64  # 1e-10 in float64
@@ -34,6 +42,26 @@ def is_positive(scores: Array) -> Array:
 
 
 @full_precision
+def standardise(
+    X: Array, weights: Array | None = None, penalty: Array | float = 0.0
+) -> Standardised:
+    """Give the columns a mean square of 1, and centre the others if one is a constant."""
+    fixed, share = lax.stop_gradient((X, shares(weights, X)))
+    row = fixed[share.argmax()]
+    constant = ((fixed == row) | (share[:, None] == 0)).all(0)
+    intercept = constant & (row != 0)
+    intercept &= jnp.arange(len(row)) == intercept.argmax()
+    centre = jnp.where(intercept.any() & ~intercept, row + share @ (fixed - row), 0)
+    scale = jnp.sqrt(share @ (fixed - centre) ** 2)
+    scale = jnp.where(scale > 0, scale, 1)
+    shift = jnp.outer(jnp.where(intercept, 1 / row, 0), centre)
+    to_units = (jnp.eye(len(row), dtype=X.dtype) - shift) / scale
+    # X @ to_units, in an order that loses no digits to an offset.
+    rows = (X - centre - (X - fixed) @ shift) / scale
+    return Standardised(rows, to_units.T * jnp.asarray(penalty, X.dtype) @ to_units, to_units)
+
+
+@full_precision
 def fit(
     X: Array,
     y: Array,
@@ -41,16 +69,32 @@ def fit(
     *,
     loss: str = "squared",
     penalty: Array | float = 0.0,
-    init: Array | None = None,
 ) -> Classifier:
     """Minimise the weighted mean loss plus Σ penalty·coef² / 2.
 
-    The loss is (y − x'coef)² / 2, with the shortest solution if there are several, or
-    log(1 + exp(−y·x'coef)), which needs a penalty if the classes can be separated.
+    The loss is (y − x'coef)² / 2, or log(1 + exp(−y·x'coef)), which needs a penalty if the classes
+    can be separated. Of several solutions, it gives the shortest on standardised columns.
     """
+    rows, ridge, to_units = standardise(X, weights, penalty)
+    coef, cov, status = fit_standardised(rows, y, weights, loss=loss, penalty=ridge)
+    return Classifier(to_units @ coef, to_units @ cov @ to_units.T, status)
+
+
+@full_precision
+def fit_standardised(
+    X: Array,
+    y: Array,
+    weights: Array | None = None,
+    *,
+    loss: str,
+    penalty: Array | float,
+    init: Array | None = None,
+) -> Classifier:
+    """As ``fit``, for standardised columns. The penalty may also be a matrix."""
     weights = jnp.ones_like(y) if weights is None else weights
     blocks = cut_rows(jnp.ones_like(y, X.dtype), X, y.astype(X.dtype))
-    ridge = jnp.broadcast_to(penalty, X.shape[1]).astype(X.dtype)
+    ridge = jnp.asarray(penalty, X.dtype)
+    ridge = ridge if ridge.ndim == 2 else ridge * jnp.eye(X.shape[1], dtype=X.dtype)
     args = blocks, weights, ridge
     terms = {"squared": _squared, "logistic": _logistic}[loss]
 
@@ -62,12 +106,12 @@ def fit(
             return w @ value, columns @ (w * slope), gram(w * curvature, columns)
 
         value, gradient, hessian = _mean(blocks, weights, on_block)
-        return value + ridge @ coef**2 / 2, gradient + ridge * coef, hessian + jnp.diag(ridge)
+        return value + coef @ ridge @ coef / 2, gradient + ridge @ coef, hessian + ridge
 
     def invert(hessian: Array) -> Array:
         return jnp.linalg.pinv(hessian, rtol=epsilon(X) ** 0.8, hermitian=True)
 
-    zeros = jnp.zeros_like(ridge)
+    zeros = jnp.zeros_like(ridge[0])
     if loss == "squared":
         _, gradient, hessian = derivatives(zeros, args)
         bread = invert(hessian)

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.resampling import random_bits
-from jaxstat.error_rate.classifier import fit, is_positive, tie_width
+from jaxstat.error_rate.classifier import fit_standardised, is_positive, tie_width
 from jaxstat.error_rate.quadratic import cut_rows, quadratic_forms
 
 _CHI_SQUARED = 7.879438576622417  # the 0.995 quantile, with one degree of freedom
@@ -51,11 +51,12 @@ def resample(
 ) -> Draw:
     """Refit to a multinomial resample of the first ``n_rows`` rows. The rest are padding.
 
+    X and the penalty are as ``standardise`` gives them.
     A row is near if (x'coef)² ≤ max(1 / √n, 7.88 / n)·x'cov·x.
     """
     n_rows = len(X) if n_rows is None else n_rows
     counts = draw_counts(key, n_rows, len(X))
-    coef, cov, status = fit(X, y, counts, loss=loss, penalty=penalty, init=init)
+    coef, cov, status = fit_standardised(X, y, counts, loss=loss, penalty=penalty, init=init)
     n = jnp.asarray(n_rows, X.dtype)
     threshold = jnp.maximum(n**-0.5, _CHI_SQUARED / n) * cov
 

@@ -154,6 +154,16 @@ def test_derivatives_in_the_weights_give_the_sandwich(loss, x64):
     np.testing.assert_allclose(40 * np.inner(influence, influence), cov, 1e-6)
 
 
+def test_the_pure_fit_copes_with_odd_units(x64):
+    rows, weights = np.c_[X * [4, 1e9] + [2000, 0], np.full(40, 3)], np.arange(40) % 3
+    run = jax.jit(error_rate.fit)
+    for penalty in np.zeros(3), np.array([2, 1e18, 1e-6]):
+        stacked = np.r_[rows * (weights[:, None] / weights.sum()) ** 0.5, np.diag(penalty**0.5)]
+        q, r = np.linalg.qr(stacked)
+        expected = np.linalg.solve(r, q[:40].T @ (y * (weights / weights.sum()) ** 0.5))
+        np.testing.assert_allclose(run(rows, y, weights, penalty=penalty).coef, expected, 1e-7)
+
+
 def test_a_tie_predicts_the_second_class():
     features = np.array([[-1, 0], [0, 0], [1, 0], [0, 1], [0, -1]]).repeat(4, 0) * 0.1 + 0.7
     labels = np.r_[[-1] * 4, [-1, 1] * 2, [1] * 4, [-1, 1] * 4]
@@ -229,10 +239,12 @@ def test_groups_of_draws_and_new_sizes_change_nothing(result, monkeypatch, compi
 @pytest.mark.parametrize("solver", ["exact", "circle", "hinge"])
 def test_pure_interval_under_vmap_in_float32(solver):
     result = interval(X, y, solver=solver)
-    rows = np.stack([with_intercept(X)] * 2)
+    rows = np.stack([with_intercept(X), np.c_[np.ones(40), X * [4, 1e6] + [2000, 0]]])
     pure = partial(error_rate.interval, jax.random.key(0), solver=solver, n_draws=N_DRAWS)
     found = jax.jit(jax.vmap(pure))(rows, np.stack([y, -y]))
     assert found.upper.dtype == np.float32
+    scores = np.einsum("dnp,dp->dn", rows, found.coef)
+    np.testing.assert_allclose(scores[0], -scores[1], atol=1e-3)
     ends = [[result.lower] * 2, [result.upper] * 2]
     np.testing.assert_allclose([found.lower, found.upper], ends, atol=1e-6)
 

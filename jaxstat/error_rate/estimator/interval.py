@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.engine import Status
-from jaxstat.error_rate.classifier import LOSSES, Classifier, fit, is_positive
+from jaxstat.error_rate.classifier import LOSSES, Classifier, fit_standardised, is_positive
 from jaxstat.error_rate.ends import rank_of
 from jaxstat.error_rate.estimator.resampling import Problem, bootstrap
 from jaxstat.error_rate.estimator.result import METHODS, ErrorInterval
@@ -118,4 +118,4 @@ def error_interval(
 def _fit(
     X: jax.Array, y: jax.Array, weights: jax.Array, ridge: jax.Array, *, loss: str
 ) -> Classifier:
-    return fit(X, y, weights, loss=loss, penalty=ridge)
+    return fit_standardised(X, y, weights, loss=loss, penalty=ridge)

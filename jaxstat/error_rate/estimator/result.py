@@ -135,7 +135,10 @@ class ErrorInterval(Report):
             proof = "the bounds are exact" if self.exact else "exact bounds may be wider"
             facts["Solver"] = f"{self.solver}; {proof}"
         title = f"{100 * (1 - self.alpha):g}% interval for the classifier's error rate"
-        notes = ["Methods other than adaptive are for comparison, and can cover too rarely."]
+        notes = [
+            "Adaptive is Laber and Murphy's interval (unguarded), widened where errors are few or "
+            "the classifier overfits. The others are for comparison, and can cover too rarely."
+        ]
         return Summary(title, facts, self.to_frame(), notes=notes)
 
     def plot(self, ax: Any = None) -> Any:
