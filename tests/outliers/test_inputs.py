@@ -111,6 +111,29 @@ def test_series_that_cannot_be_calibrated_are_named_and_spare_the_rest(sample):
     assert_array_equal(detector.threshold_[4:], usual.threshold_[4:])
 
 
+@pytest.mark.parametrize("rows", [[0], [199], [30, 31, 90, 150]])
+def test_gross_outliers_are_left_out_of_the_calibration(clean, later, rows):
+    dirty, holed = clean.copy(), clean.copy()
+    dirty[rows], holed[rows] = clean[rows] + np.geomspace(1, 1e9, len(rows)), np.nan
+    with pytest.warns(DataWarning, match=f"outlier, first at {rows[0]}"):
+        detector = js.OutlierDetector().fit(dirty)
+    expected = js.OutlierDetector().fit(holed).detect(later)
+    assert_array_equal(detector.detect(later).scores, expected.scores)
+
+
+def test_a_jump_in_the_calibration_is_named(clean):
+    with pytest.warns(DataWarning, match="jump or outliers, near 120"):
+        js.OutlierDetector().fit(clean + 5 * (np.arange(200) >= 120))
+
+
+@pytest.mark.parametrize("hold", [np.array, pd.Series, lambda x: np.array(x)[:, None]])
+def test_a_result_keeps_its_own_values(detector, later, hold):
+    values = hold(later.copy())
+    found = detector.detect(values)
+    values[:] = 0
+    assert_array_equal(found.outliers["value"], later[found.flags])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -8,14 +8,19 @@ from jaxstat.engine import Status
 from jaxstat.frontend.options import check_count
 from jaxstat.frontend.warnings import warn
 from jaxstat.outliers.estimator.data import Panel
+from jaxstat.outliers.estimator.screening import Screened
 
 LEAST_VALUES = 30
 # Of the default bandwidths. In narrower fits an outlier moves the next residual about as much as
 # its own, so the wrong row is often flagged.
 _NARROWEST, WIDEST = 20, 100
 _N_CANDIDATES = 8
-_WILD = 10  # times the 90th percentile of the steps between values
 _NAMED = 5  # series in a message
+_SPIKES = "seems to hold an outlier, first at {}. Values so far from all the others are left out."
+_JUMPS = (
+    "seems to hold a jump or outliers, near {}. That raises the threshold: if it is not ordinary "
+    "noise, replace it by NaN or use another stretch."
+)
 
 
 def read_bandwidths(bandwidth: Any, rule: str) -> np.ndarray | None:
@@ -48,7 +53,7 @@ def check_values(panel: Panel, bandwidths: np.ndarray | None) -> None:
         )
 
 
-def judge(panel: Panel, status: np.ndarray, too_short: np.ndarray) -> list[str]:
+def judge(panel: Panel, status: np.ndarray, too_short: np.ndarray, screened: Screened) -> list[str]:
     """Refuse a calibration with no usable series. Otherwise warn, and return the warnings."""
     constant = (status == Status.DIVERGED) & ~too_short
     reasons = {
@@ -68,25 +73,13 @@ def judge(panel: Panel, status: np.ndarray, too_short: np.ndarray) -> list[str]:
             f"The extreme-value shape of {_listed(panel, stuck)} is at its limit, so the threshold "
             'is unreliable. Prefer rule="predictive".'
         )
-    wild, rows = _wild_steps(panel.values)
-    if (wild := wild & ~failed).any():
-        notes.append(
-            f"The calibration of {_listed(panel, wild)} seems to hold an outlier or a jump, near "
-            f"{panel.index[rows[wild][0]]}. That raises the threshold: if it is not ordinary "
-            "noise, replace it by NaN or use another stretch."
-        )
+    for marks, finding in zip(screened, (_SPIKES, _JUMPS), strict=True):
+        if (which := marks.any(0) & ~failed).any():
+            where = finding.format(panel.index[marks[:, which.argmax()].argmax()])
+            notes.append(f"The calibration of {_listed(panel, which)} {where}")
     for note in notes:
         warn(note)
     return notes
-
-
-def _wild_steps(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each series has a step far larger than its others, and the row of its largest."""
-    steps = np.abs(np.diff(values.T))
-    ranks = 0.9 * (~np.isnan(steps)).sum(1, keepdims=True)
-    usual = np.take_along_axis(np.sort(steps), ranks.astype(int), 1)[:, 0]
-    steps = np.nan_to_num(steps)
-    return (steps.max(1) > _WILD * usual) & (usual > 0), steps.argmax(1) + 1
 
 
 def _listed(panel: Panel, which: np.ndarray) -> str:

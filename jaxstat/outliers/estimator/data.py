@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.frontend.plots import time_axis
-from jaxstat.frontend.series import Timeline, as_series
-from jaxstat.frontend.series import check_order
+from jaxstat.frontend.series import Timeline, as_series, check_order
 from jaxstat.frontend.tables import as_numbers, has_names, holds_numbers, is_table, select
 
 
@@ -74,7 +73,9 @@ class Panel:
             Timeline.of(frame.index, argument)  # warns of an index that skips
         columns = expected if expected and expected.by_name else Columns(frame.columns, by_name)
         labelled = dated or by_name or isinstance(data, pd.Series | pd.DataFrame)
-        values = np.array(as_numbers(frame, argument))  # a result outlives the caller's buffer
+        values = as_numbers(frame, argument)
+        if not isinstance(data, np.ndarray) or np.may_share_memory(values, data):
+            values = np.array(values)  # a result outlives the caller's buffer
         return cls(values, frame.index, columns, labelled)
 
     @property

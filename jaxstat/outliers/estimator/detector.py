@@ -18,6 +18,7 @@ from jaxstat.outliers.estimator.clock import Clock, spread
 from jaxstat.outliers.estimator.data import Panel
 from jaxstat.outliers.estimator.detection import Detection
 from jaxstat.outliers.estimator.levels import Levels, scores, thresholds
+from jaxstat.outliers.estimator.screening import screen
 from jaxstat.outliers.estimator.stream import Stream
 
 
@@ -82,19 +83,20 @@ class OutlierDetector(Estimator):
         panel = Panel.read(calibration, "calibration")
         checks.check_values(panel, bandwidths)
 
-        values, dates, clock = panel.values, panel.dates, None
+        screened = screen(panel.values, find_spikes=self.rule != "published")
+        values, dates, clock = np.where(screened.spikes, np.nan, panel.values), panel.dates, None
         if dates is not None:
             clock = Clock.of(dates)
             width = batches.window_width(checks.WIDEST if bandwidths is None else bandwidths[-1])
             values = spread(values, clock.gaps_within(dates), width)[0]
         if bandwidths is None:
             bandwidths = checks.default_bandwidths(len(values))
-        block_sizes = (~np.isnan(values)).sum(0)
+        block_sizes = (~np.isnan(panel.values)).sum(0)
         too_short = block_sizes < checks.LEAST_VALUES
         folds = np.random.default_rng(as_key(self.random_state)).permutation(len(values)) % N_FOLDS
         usable = np.where(too_short, np.nan, values)
         fitted = batches.calibrate(runtime, usable, bandwidths, folds, self.rule)
-        self._notes = checks.judge(panel, fitted.status, too_short)
+        self._notes = checks.judge(panel, fitted.status, too_short, screened)
 
         columns, sizes = panel.columns, np.maximum(block_sizes, 1)
         self._start = Stream(fitted, columns, sizes, levels, bool(self.partial), clock)
@@ -123,9 +125,12 @@ class OutlierDetector(Estimator):
 
         If the calibration had dates, ``date`` lets the detector see a gap.
         """
-        if not hasattr(self, "_stream"):  # the full check would take longer than the step
+        try:  # checking first would take longer than the step
+            stream = self._stream
+        except AttributeError:
             check_is_fitted(self)
-        return self._stream.update(value, date)
+            raise
+        return stream.update(value, date)
 
     def last_update(self) -> pd.Series | pd.DataFrame:
         """The residual, threshold and score of the last ``update``, with a row for each series."""

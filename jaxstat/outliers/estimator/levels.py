@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import boxcox
 from scipy.stats import genextreme
 
 from jaxstat.extremes.gev import GEV
@@ -61,7 +62,8 @@ class Levels:
 def thresholds(laws: GEV, levels: np.ndarray) -> np.ndarray:
     """As the pure ``threshold``, on the host, so that a stream needs no device."""
     changes = np.append(True, (levels[1:] != levels[:-1]).any(1))
-    distinct = genextreme.isf(levels[changes, :, None], -laws.shape, laws.location, laws.scale)
+    periods = -1 / np.log1p(-levels[changes, :, None])
+    distinct = laws.location + laws.scale * boxcox(periods, laws.shape)
     return distinct.max(-1)[changes.cumsum() - 1]
 
 

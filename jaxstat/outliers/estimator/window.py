@@ -20,6 +20,7 @@ class Window:
     """
 
     _buffer: np.ndarray
+    _cells: "memoryview[float]"  # of the buffer, for writing single floats quickly
     _start: int  # of the window in the buffer
     _centre: float
 
@@ -48,9 +49,13 @@ class Window:
         if start == 2 * _SPARE or (kept and abs(rise) > _REACH * threshold):
             self._refill()
         elif kept:
-            self._buffer[stop] = 1.0
-            self._buffer[stop + 1] = rise
+            self._cells[stop] = 1.0
+            self._cells[stop + 1] = rise
         return flag
+
+    def __reduce__(self) -> tuple:
+        arguments = np.array(self.values), len(self.values) + 1, self.partial
+        return Window, arguments, {"residual": self.residual, "threshold": self.threshold}
 
     def skip(self, n_rows: int) -> None:
         self.values.extend([math.nan] * min(n_rows, len(self.values)))
@@ -61,6 +66,7 @@ class Window:
         places = np.flatnonzero(np.isfinite(values))
         self._centre = float(values[places[-1]]) if len(places) else 0.0
         self._start, self._buffer = 0, np.zeros(self._span + 2 * _SPARE)
+        self._cells = self._buffer.data.cast("B").cast("d")
         self._buffer[2 * places] = 1
         self._buffer[2 * places + 1] = values[places] - self._centre
 
