@@ -1,0 +1,1 @@
+"""The front end for correlation matrices with a graph's zeros."""
