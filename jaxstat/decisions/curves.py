@@ -56,10 +56,11 @@ CURVES = {
 
 
 def power(x: Enclosure, exponent: Any) -> Enclosure:
-    """x to a constant power. A range that reaches a pole is undefined."""
+    """x to a constant power. It is undefined at a pole, and as a root of a negative number."""
     pole = (exponent < 0) & (x.lower <= 0) & (x.upper >= 0)
+    undefined = pole | ((exponent % 1 != 0) & (x.lower < 0))
     curve = Curve(
-        lambda z: jnp.where(pole, jnp.nan, z**exponent),
+        lambda z: jnp.where(undefined, jnp.nan, z**exponent),
         lambda z: times(exponent * (exponent - 1), z ** (exponent - 2)),
         (0,),
         (0,),
@@ -85,7 +86,9 @@ def follow(curve: Curve, x: Enclosure) -> Enclosure:
     least, most = _extremes(curve.second, curve.second_turns, x)
     chord = jnp.where(width > 0, (end - start) / width, 0)
     line = scale(x._replace(middle=x.middle - x.lower), chord)
-    error = -jnp.maximum(most, 0) * width**2 / 8, -jnp.minimum(least, 0) * width**2 / 8
+    tiny = jnp.finfo(width.dtype).tiny  # in extreme units f″ underflows, or the squared width does
+    bend = jnp.maximum(most, tiny), jnp.minimum(least, -tiny)
+    error = tuple(-(side * width) * width / 8 for side in bend)
 
     turning = sum((x.lower < turn) & (turn < x.upper) for turn in curve.turns) > 0
     rises, falls = ((turning | ~way)[..., None] for way in (end < start, end > start))

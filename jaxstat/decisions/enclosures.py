@@ -113,6 +113,15 @@ def multiply(x: Enclosure, y: Enclosure) -> Enclosure:
     return curved(line._replace(middle=line.middle - product), (-error, error), ends, bends)
 
 
+def with_quotient_ends(quotient: Enclosure, x: Enclosure, y: Enclosure) -> Enclosure:
+    """Ends by true division: 49 times the reciprocal of 49 is under 1, which a floor would see."""
+    corners = [a / b for a in x[:2] for b in y[:2]]
+    ends = reduce(jnp.minimum, corners), reduce(jnp.maximum, corners)
+    usable = jnp.isfinite(quotient.lower + quotient.upper + ends[0] + ends[1])
+    lower, upper = (jnp.where(usable, *pair) for pair in zip(ends, quotient[:2], strict=True))
+    return quotient._replace(lower=lower, upper=upper)
+
+
 def maximum(x: Enclosure, y: Enclosure, narrow: Callable) -> Enclosure:
     """Where neither is sure to be larger, the kink lies under its chord."""
     lead = narrow(add(x, negate(y)))

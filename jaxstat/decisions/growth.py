@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstat.decisions.enclosures import Enclosure
+from jaxstat.decisions.enclosures import Enclosure, scale
 from jaxstat.decisions.interpreter import Step, interpret, varies
 from jaxstat.decisions.regions import Cell
 from jaxstat.decisions.rules import MOVES, Rules
@@ -41,7 +41,7 @@ class _Growth:
 
     def __call__(self, step: Step, *inputs: Any) -> Any:
         results = self.rules(step, *(x.enclosure if varies(x) else x for x in inputs))
-        derived = self._derive(step, list(map(self.fact, inputs)))
+        derived = self._derive(step, inputs)
         return jax.tree.map(lambda x: self.describe(x, derived), results, is_leaf=varies)
 
     def fact(self, x: Any) -> _Fact:
@@ -56,7 +56,8 @@ class _Growth:
         offset = jnp.abs(x.middle + x.slope @ self.shift) + x.radius
         return offset.max(initial=0), (jnp.abs(x.slope) @ self.units).max(initial=0)
 
-    def _derive(self, step: Step, inputs: list[_Fact]) -> Any:
+    def _derive(self, step: Step, given: tuple) -> Any:
+        inputs = list(map(self.fact, given))
         (x, first), (y, last) = inputs[0], inputs[-1]
         log_count = jnp.log(1.0 + sum(one.enclosure.lower.size for one in inputs))
         if step.name in _NO_LARGER:
@@ -72,6 +73,9 @@ class _Growth:
                 return first * (2 if step.name == "square" else 0.5)
             case "integer_pow" if step.params["y"] >= 0:
                 return first * step.params["y"]
+            case "pow" if not varies(given[0]):
+                offset, rate = self._line(scale(y, jnp.log(x.middle)))
+                return jnp.stack([offset, 0, rate])
             case "pow":
                 usable = (y.lower == y.upper).all() & (y.lower.min() >= 0)
                 return jnp.where(usable, jnp.maximum(first, 0) * y.upper.max(), jnp.inf)

@@ -88,7 +88,7 @@ class Ball(NamedTuple):
         return self._place(self.lower / 2 + self.upper / 2)
 
     def theta(self) -> Enclosure:
-        reach = jnp.linalg.norm(self.root, axis=1)
+        reach = _length(self.root)
         ends = self.origin - reach, self.origin + reach
         return _parameters(*ends, self.origin)._replace(slope=self.root)
 
@@ -99,17 +99,17 @@ class Ball(NamedTuple):
 
     def extent(self, slope: Array) -> tuple[Array, Array]:
         """The axes that were cut range over the box, and the rest over what is left of the ball."""
-        length, slope = _root((slope**2).sum(-1)), self.along_axes(slope)
+        length, slope = _length(slope), self.along_axes(slope)
         free = self.lower == -self.upper
         room = jnp.maximum(1 - (jnp.clip(0, self.lower, self.upper) ** 2).sum(), 0)
         middle = slope @ (self.lower + self.upper) / 2
         reach = jnp.abs(slope) @ jnp.where(free, 0, self.upper - self.lower) / 2
-        reach += _root(room * (slope**2 @ free.astype(slope.dtype))) + rounding(length)
+        reach += _root(room) * _length(slope * free) + rounding(length)
         return jnp.maximum(middle - reach, -length), jnp.minimum(middle + reach, length)
 
     def summit(self, slope: Array) -> tuple[Array, Array]:
         """By Lagrange's method. Any multiplier gives an upper bound; bisection finds the best."""
-        length = _root(slope @ slope)
+        length = _length(slope)
         unit = self.along_axes(slope) / jnp.where(length > 0, length, 1)
 
         def point(log_step: Array) -> Array:
@@ -139,6 +139,12 @@ def _parameters(lower: Array, upper: Array, centre: Array) -> Enclosure:
     d, dtype = len(centre), centre.dtype
     straight = jnp.zeros((d, 2), dtype)
     return Enclosure(lower, upper, centre, straight[:, 0], jnp.eye(d, dtype=dtype), straight)
+
+
+def _length(vectors: Array) -> Array:
+    """At least the Euclidean length, even where squares underflow, as a tiny probability's do."""
+    limits, square = jnp.finfo(vectors.dtype), (vectors**2).sum(-1)
+    return jnp.where(square < limits.tiny / limits.eps, jnp.abs(vectors).sum(-1), _root(square))
 
 
 def _root(square: Array) -> Array:

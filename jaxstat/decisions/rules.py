@@ -1,6 +1,7 @@
 """How each JAX primitive acts on enclosures. A primitive with no rule here is refused."""
 
-from functools import partial, reduce
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -72,10 +73,8 @@ class Rules:
                 return arithmetic.add(self.lift(1), arithmetic.negate(x))
             case "mul":
                 return self._multiply(*inputs)
-            case "div" if varies(inputs[1]):
-                return self._multiply(x, curves.power(self.narrow(inputs[1]), -1))
             case "div":
-                return self._multiply(x, 1 / self.lift(inputs[1]).middle)
+                return self._divide(*inputs)
             case "pow" if varies(inputs[1]):
                 logarithm = self(step._replace(name="log"), x) if varies(x) else jnp.log(x)
                 return self(step._replace(name="exp"), self._multiply(logarithm, inputs[1]))
@@ -84,8 +83,7 @@ class Rules:
             case "dot_general":
                 return self._dot(x, inputs[1], step.params["dimension_numbers"])
             case "reduce_prod":
-                factors = rearrange(list, _gathered(x, step.params["axes"]))
-                return reduce(self._multiply, factors)
+                return self._product(_gathered(x, step.params["axes"]))
             case "max" | "or":
                 return self._maximum(*inputs)
             case "min" | "and":
@@ -121,6 +119,10 @@ class Rules:
         places = range(len(inputs))[MOVES[step.name]]
         if any(varies(x) for place, x in enumerate(inputs) if place not in places):
             raise Unsupported(step.name, ", as an index")
+        if step.name == "scatter" and step.params["update_jaxpr"] is not None:
+            raise Unsupported(".at[].apply")
+        if step.params.get("update_jaxpr") and step.dtype != self.theta.lower.dtype:
+            raise Unsupported(step.name, f", into an array of type {step.dtype}")
 
         def move(*data: Array) -> Any:
             given = dict(enumerate(inputs)) | dict(zip(places, data, strict=True))
@@ -165,6 +167,25 @@ class Rules:
         x, factor = (x, y) if varies(x) else (y, x)
         return arithmetic.scale(x, self.lift(factor).middle)
 
+    def _divide(self, x: Any, y: Any) -> Enclosure:
+        if varies(y):
+            x, y = self.narrow(x) if varies(x) else x, self.narrow(y)
+            quotient = self._multiply(x, curves.power(y, -1))
+        else:
+            quotient = self._multiply(x, 1 / self.lift(y).middle)
+        return arithmetic.with_quotient_ends(quotient, self.lift(x), self.lift(y))
+
+    def _product(self, factors: Enclosure) -> Enclosure:
+        """Over the first axis, by halves, so that the program grows with the log of its length."""
+        while (n := len(factors.lower)) > 1:
+            pairs = (jax.tree.map(itemgetter(slice(k, n - n % 2, 2)), factors) for k in (0, 1))
+            factors = jax.tree.map(
+                lambda new, old: jnp.concatenate([new, old[2 * len(new) :]]),
+                self._multiply(*pairs),
+                factors,
+            )
+        return jax.tree.map(itemgetter(0), factors)
+
     def _dot(self, x: Any, y: Any, dimensions: tuple) -> Enclosure:
         """Products of operands laid out as (summed, batch, free in x, free in y), added up."""
         shared = [(*summed, *batch) for summed, batch in zip(*dimensions, strict=True)]
@@ -183,7 +204,14 @@ class Rules:
         squares = x is y and shared[0] == shared[1] and not free[0]
         products = self._multiply(left, left if squares else right)
         summed = tuple(range(len(dimensions[0][0])))
-        return jax.tree.map(partial(jnp.sum, axis=summed), products)
+        total = jax.tree.map(partial(jnp.sum, axis=summed), products)
+        if varies(x) and varies(y):
+            return total
+        # The slope is most of the work, and with a constant factor it is one matrix product.
+        operands = (z.slope if varies(z) else self.lift(z).middle for z in (x, y))
+        contract = partial(jax.lax.dot_general, dimension_numbers=dimensions)
+        axes = [-1 if varies(z) else None for z in (x, y)]
+        return total._replace(slope=jax.vmap(contract, axes, -1)(*operands))
 
     def _compare(self, name: str, x: Any, y: Any) -> Enclosure:
         if x is y:  # how JAX asks for NaN

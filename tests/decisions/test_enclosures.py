@@ -1,5 +1,7 @@
 """Every rule's claims, against the function's own values at many points of many regions."""
 
+from operator import itemgetter
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,6 +29,9 @@ def every_rule(theta):
         u ** np.array([3.0, -2, 1.5, 0, 1]),
         x * y / z,
         2.0**u,
+        theta.prod(),
+        u / 3,
+        (theta @ MATRIX)[1],
         (x**2 - 1) ** 2,
         -jnp.minimum(x, y * y),
         theta @ mixed,
@@ -40,9 +45,22 @@ def every_rule(theta):
     return jnp.concatenate([jnp.ravel(value) for value in values])
 
 
-def enclose(function, region):
-    rules = Rules(region)
-    return rules.narrow(interpret(function, region.centre, rules.theta, rules))
+@jax.jit
+@jax.vmap
+def enclose(cell, inputs):
+    rules = Rules(cell)
+    return rules.narrow(interpret(every_rule, cell.centre, inputs, rules))
+
+
+evaluate = jax.jit(jax.vmap(jax.vmap(every_rule)))
+parameters = jax.jit(jax.vmap(decisions.Cell.theta))
+
+
+def escapes(found, values):
+    """Whether a value lies outside ends that claim to be defined."""
+    slack = 1e-10 * (1 + np.abs(values))
+    inside = (found.lower[:, None] - slack <= values) & (values <= found.upper[:, None] + slack)
+    return ~inside & ~np.isnan(found.lower + found.upper)[:, None]
 
 
 @pytest.fixture(scope="module")
@@ -55,22 +73,52 @@ def sampled():
     moves[:, 2] = (moves[:, 0] + moves[:, 1]) / 2
     with jax.enable_x64(True):
         cells = decisions.Cell(centres - halves, centres + halves)
-        found = jax.jit(jax.vmap(lambda cell: enclose(every_rule, cell)))(cells)
-        values = jax.jit(jax.vmap(jax.vmap(every_rule)))(centres[:, None] + moves)
-    return jax.tree.map(np.asarray, found), moves, np.asarray(values)
+        found, values = enclose(cells, parameters(cells)), evaluate(centres[:, None] + moves)
+    return jax.tree.map(np.asarray, found), moves, np.asarray(values), cells
 
 
 def test_ends_hold_every_value_and_own_up_to_nan(sampled):
-    found, _, values = sampled
-    slack = 1e-10 * (1 + np.abs(values))
-    inside = (found.lower[:, None] - slack <= values) & (values <= found.upper[:, None] + slack)
-    undefined = np.isnan(found.lower + found.upper)
-    assert (inside | undefined[:, None]).all()
-    assert (undefined.mean(0) < 0.7).all()
+    found, _, values, _ = sampled
+    assert not escapes(found, values).any()
+    assert (np.isnan(found.lower + found.upper).mean(0) < 0.7).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+@np.errstate(invalid="ignore")
+def test_random_compositions_of_the_rules(sampled, seed):
+    """Each box feeds three of its results back in. Odd seeds open some sides of the boxes."""
+    _, moves, _, cells = sampled
+    rng, rows = np.random.default_rng(seed), np.arange(len(moves))[:, None]
+    values = cells.lower[:, None] / 2 + cells.upper[:, None] / 2 + moves
+    opened = rng.random((2, *cells.lower.shape)) < 0.2 * (seed % 2)
+    cells = decisions.Cell(*np.where(opened, [[[-np.inf]], [[np.inf]]], cells))
+    found = parameters(cells)
+    for _ in range(4):
+        found, values = jax.tree.map(np.asarray, (enclose(cells, found), evaluate(values)))
+        modest = np.abs(values) < 1e4  # past that, sines and differences are mostly rounding
+        assert not (escapes(found, values) & (modest | np.isnan(values))).any()
+        usable = (modest & (np.abs(values) > 1e-6)).all(1) & ~np.isnan(found.lower + found.upper)
+        chosen = np.argsort(-rng.random(usable.shape) * usable)[:, :3]
+        found = jax.tree.map(itemgetter((rows, chosen)), found)
+        values = np.take_along_axis(values, chosen[:, None], 2)
+    assert (~np.isnan(found.upper)).mean() > 0.5
+
+
+def test_slopes_and_widths_whose_squares_underflow():
+    def function(theta):
+        return 1e170 * jnp.maximum(1e-170 * theta.sum(), 1e-171)
+
+    def root(theta):
+        return 1e90 * jnp.sqrt(1e-180 * theta[0]) - theta[0] / 3
+
+    ball, cell = decisions.Ball.whole(np.zeros(2), np.eye(2)), decisions.Cell(*np.c_[[1.0, 4]])
+    bound = jax.jit(lambda f, region: decisions.supremum(f, region).upper, static_argnums=0)
+    assert np.sqrt(2) <= bound(function, ball) < 2.2
+    assert 0.75 <= bound(root, cell) < 2
 
 
 def test_affine_part_holds_every_value_and_is_of_second_order(sampled):
-    found, moves, values = sampled
+    found, moves, values, _ = sampled
     line = found.middle[:, None] + moves @ found.slope.mT
     assert not (np.abs(values - line) > found.radius[:, None] + 1e-10 * (1 + np.abs(values))).any()
     small = np.abs(moves).max((1, 2)) < 1e-3
@@ -78,7 +126,7 @@ def test_affine_part_holds_every_value_and_is_of_second_order(sampled):
 
 
 def test_convexity_and_concavity_are_claimed_only_where_they_hold(sampled):
-    found, _, values = sampled
+    found, _, values, _ = sampled
     sag = (values[:, 0] + values[:, 1]) / 2 - values[:, 2]
     sag[np.abs(sag) < 1e-12 * (1 + np.abs(values[:, :3]).max(1))] = 0
     concave, convex = np.moveaxis(found.bends == 0, -1, 0) & ~np.isnan(found.lower + found.upper)
@@ -102,7 +150,7 @@ def test_supremum_under_jit_vmap_and_grad_in_float32():
 
 def test_growth_bounds_the_function_far_out():
     def function(theta):
-        return jnp.exp(0.3 * (theta[0] - 1000)) + jnp.abs(theta[1]) ** 3 / 2
+        return np.e ** (0.3 * (theta[0] - 1000)) + jnp.abs(theta[1]) ** 3 / 2
 
     centre, units = np.array([1000.0, -2]), np.array([1.0, 5])
     space = decisions.Cell(np.full(2, -np.inf), np.full(2, np.inf))
