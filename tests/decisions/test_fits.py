@@ -1,20 +1,23 @@
 """A fit's set must hold all its parameters at once."""
 
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import jaxstat as js
 from jaxstat.decisions.estimator.fits import set_of
+from jaxstat.dro import regression_designs
 from jaxstat.engine.resampling import Scheme
 from jaxstat.frontend.bootstrapped import Bootstrap
 from jaxstat.frontend.wald import Normal
 from tests.decisions.test_certify import COV, SLOPES, linear
 
 NAMES = ["a", "b", "c"]
+MAXIMIN_DATA = regression_designs.linear(np.eye(3) + 0.2, (1, 1, 1), n=200, n_target=300).sample(0)
 
 
 def drawn(draws):
@@ -75,13 +78,20 @@ def test_failed_draws_count_against_the_set():
         set_of(drawn(draws), 0.05, None, None)
 
 
-def test_intervals_without_a_covariance_get_bonferronis_level():
-    def conf_int(alpha):
-        return pd.DataFrame(
-            {"lower": stats.norm.ppf(alpha / 2), "upper": stats.norm.isf(alpha / 2)}, NAMES
-        )
-
-    result = js.certify(linear, SimpleNamespace(conf_int=conf_int), SLOPES)
-    np.testing.assert_allclose(result.worst_case, stats.norm.isf(0.05 / 6) * np.abs(SLOPES).sum(1))
+def test_maximin_regression_gets_bonferronis_level():
+    fit = js.MaximinRegression().fit(**MAXIMIN_DATA)
+    found, ends = set_of(fit, 0.1, None, None), fit.conf_int(0.1 / 4)
+    np.testing.assert_array_equal(np.c_[found.lower, found.upper], ends)
+    assert (found.upper > fit.conf_int(0.1)["upper"]).all()
     with pytest.raises(ValueError, match="no covariance"):
-        js.certify(linear, SimpleNamespace(conf_int=conf_int), SLOPES, shape="ellipsoid")
+        set_of(fit, 0.05, "ellipsoid", None)
+
+
+def test_m_estimators_set_is_shaped_like_init_and_lets_the_fit_go():
+    fit = js.MEstimator(lambda p, y: (y - p["mean"]) ** 2, {"mean": 0.0}).fit(np.arange(9.0))
+    result = js.certify(lambda a, p: a * p["mean"], fit, [1.0])
+    assert result.bound == pytest.approx(fit.conf_int()["upper"].item())
+    alive = weakref.ref(fit)
+    del fit
+    gc.collect()
+    assert alive() is None

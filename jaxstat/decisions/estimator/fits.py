@@ -33,8 +33,9 @@ def set_of(fit: Any, alpha: float, shape: str | None, contrast: Any) -> Paramete
                 'This fit has no covariance on which an ellipsoid could rest. Use shape="box".'
             )
         found = ellipsoid or _simultaneous_box(source, alpha, contrast)
-    if contrast is None:
-        found.build = getattr(fit, "_shape_params", None)
+    layout = getattr(getattr(fit, "_core", fit), "_parameters", None)
+    if contrast is None and layout is not None:
+        found.build = layout.build  # not the fit's own method, which would keep its data alive
     return found.at_level(alpha)
 
 
