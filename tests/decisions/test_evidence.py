@@ -71,6 +71,7 @@ def test_table():
     result = js.certify_e(table, [0.5, 2], multiple=2)
     assert list(result.worst_case) == pytest.approx([2, 3])
     assert (result.action, result.theta) == (0, 1)
+    assert js.certify_e(table, [np.inf, 2]).bound == pytest.approx(2)
     assert not js.certify_e(table, [0, 2]).adopt(1e300)
     assert js.certify_e(table, [0, 2], truncated=True).bound == pytest.approx(8 / 3)
     with pytest.raises(ValueError, match="positive"):

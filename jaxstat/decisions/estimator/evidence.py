@@ -142,7 +142,7 @@ def _read_space(space: Any, mixture: Any) -> ParameterSet:
 
 def _from_table(loss: Any, e_values: Any, actions: Any, multiple: float, truncated: bool) -> dict:
     losses, labels, columns = solving.read_table(loss, actions)
-    values = read_vector(in_order(e_values, columns, "e_variable"), "e_variable")[0]
+    values = read_vector(in_order(e_values, columns, "e_variable"), "e_variable", False)[0]
     if values.shape != columns.shape or values.min() < 0:
         raise ValueError(f"e_variable must be {len(columns)} numbers of at least 0, one a column.")
     if not losses.min() > 0:
