@@ -1,6 +1,7 @@
 """``certify`` against closed forms, dense grids and SciPy."""
 
 import pickle
+from functools import partial
 from itertools import product
 
 import jax
@@ -139,6 +140,23 @@ def test_a_spike_that_no_grid_would_find():
     assert result.attained["spiked"] == pytest.approx(1, abs=1e-5)
 
 
+def test_a_jump_at_the_very_end_of_a_quotient():
+    """49 times the reciprocal of 49 rounds to less than 1."""
+
+    def loss(action, theta):
+        return jnp.floor(theta[0] / action) + (theta[0] / theta[1] >= 1)
+
+    bound = jax.jit(lambda a, cell: js.decisions.supremum(partial(loss, a), cell).upper)
+    with jax.enable_x64(True):
+        assert bound(49.0, js.decisions.Cell(np.array([0.0, 49]), np.array([49.0, 60]))) == 2
+
+
+def test_many_actions_share_one_region():
+    slopes = np.random.default_rng(1).normal(size=(2000, 3))
+    result = js.certify(linear, js.Box(CENTRE - 1, CENTRE + 1), slopes)
+    np.testing.assert_allclose(result.worst_case, slopes @ CENTRE + np.abs(slopes).sum(1))
+
+
 def test_continuous_action_on_a_half_line():
     def loss(share, theta):
         return 0.5 - share * (theta - 0.5) + 0.25 * share**2
@@ -168,6 +186,8 @@ def test_continuous_vector_action_matches_the_closed_form_minimum():
         ("sort", lambda a, theta: jnp.sort(theta)[1]),
         ("argmax", lambda a, theta: a[theta.argmax()]),
         ("convert_element_type", lambda a, theta: theta[0].astype(int)),
+        (r"\.at\[\]\.apply", lambda a, theta: theta.at[0].apply(jnp.square)[0]),
+        ("scatter.add", lambda a, theta: jnp.zeros(2, int).at[0].add(theta[0] > 0).sum()),
         ("while", lambda a, theta: jax.lax.while_loop(lambda x: x < 1, jnp.exp, theta[0])),
     ],
 )

@@ -17,7 +17,8 @@ from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.tracing import Traced, blamed
 
-_LIGHT_BATCH = 1024  # for losses so cheap that a call into JAX costs more than a smaller batch
+LIGHT_BATCH = 1024  # for losses so cheap that a call into JAX costs more than a smaller batch
+_MANY_ACTIONS = 2000  # for which it pays to compile a program whose actions share one region
 _FLOATS_IN_CACHE = 100_000
 
 
@@ -26,6 +27,10 @@ def as_scalar(value: Any, name: str) -> jax.Array:
     if value.size != 1 or jnp.iscomplexobj(value):
         raise ValueError(f"it must return one real number, but {name} has shape {value.shape}.")
     return value.reshape(()).astype(float)
+
+
+def repeated(cells: tuple, n: int) -> tuple:
+    return tuple(np.broadcast_to(x, (n, *x.shape[1:])) for x in cells)
 
 
 class Objective:
@@ -51,6 +56,11 @@ class Objective:
         self._runtime, self._logs = runtime, logs
         self.floats = max([4 * space.size, *(x.size for x in self._traced.captured)])
 
+    def is_light(self, times: int) -> bool:
+        """Whether to take large batches, for a job of that many evaluations of the loss."""
+        fits = times * self.floats * LIGHT_BATCH < _FLOATS_IN_CACHE
+        return fits and self._runtime.batch_size is None
+
     def each(
         self, function: Callable, items: Any, *args: Any, times: int = 4, **options: Any
     ) -> Any:
@@ -60,17 +70,21 @@ class Objective:
         )
         args = self._traced.captured, *args
         floats, runtime = times * self.floats, self._runtime
-        if runtime.batch_size is None and floats * _LIGHT_BATCH < _FLOATS_IN_CACHE:
-            runtime = Runtime(runtime.devices, _LIGHT_BATCH, runtime.progress)
+        if self.is_light(times):
+            runtime = runtime.replace(batch_size=LIGHT_BATCH)
         try:
             return run_each(runtime, program, items, args, floats_each=floats, label="cells")
         except Unsupported as error:
             raise ValueError(str(error)) from None
 
     def suprema(self, actions: np.ndarray, cells: tuple, partition: Any) -> Supremum:
-        shared = partition.shared, partition.units
+        """Each action's bound on its cell. A single cell serves them all."""
+        shared = partition.shared
+        if len(cells[0]) == 1 and len(actions) >= _MANY_ACTIONS:
+            shared, cells = (*shared, *(x[0] for x in cells)), ()
+        items = actions, repeated(cells, len(actions))
         found = self.each(
-            _supremum, (actions, cells), *shared, times=partition.cost, kind=partition.kind
+            _supremum, items, shared, partition.units, times=partition.cost, kind=partition.kind
         )
         self._check(found.values, actions, found.points)
         return found

@@ -26,11 +26,9 @@ Children = tuple[tuple, np.ndarray]  # cells, and the row that each came from
 class Partition(Protocol):
     kind: Any  # of region, which is ``kind(*shared, *cell)``
     shared: tuple
+    whole: tuple  # one cell, or one for each action
     units: np.ndarray
     cost: int  # of bounding a cell, in evaluations of the loss
-
-    def whole(self, n_actions: int) -> tuple:
-        """One cell for each action."""
 
     def vertices(self) -> np.ndarray | None:
         """Where a convex loss has its maximum, if they are few enough."""
@@ -47,16 +45,13 @@ class Boxes:
     kind, shared, cost = Cell, (), 4
 
     def __init__(self, lower: np.ndarray, upper: np.ndarray) -> None:
-        self.ends = np.atleast_2d(lower), np.atleast_2d(upper)
-        width = (self.ends[1] - self.ends[0]).max(0)
+        self.whole: tuple = np.atleast_2d(lower), np.atleast_2d(upper)
+        width = (self.whole[1] - self.whole[0]).max(0)
         self.endless = np.isinf(width)
         self.units = np.where(self.endless | (width == 0), 1, width)
 
-    def whole(self, n_actions: int) -> tuple:
-        return _repeated(self.ends, n_actions)
-
     def vertices(self) -> np.ndarray | None:
-        lower, upper = self.ends
+        lower, upper = self.whole
         if len(lower) > 1 or self.endless.any() or lower.size > _MOST_CORNER_AXES:
             return None
         return np.array(list(product(*zip(lower[0], upper[0], strict=True))))
@@ -89,10 +84,8 @@ class Balls:
     def __init__(self, centre: np.ndarray, root: np.ndarray) -> None:
         self.shared, self.units = (centre, root), np.ones(root.shape[1])
         self.n_mirrors = min(len(self.units) - 1, _MOST_MIRRORS)
-
-    def whole(self, n_actions: int) -> tuple:
         ones = self.units[None]
-        return _repeated((-ones, ones, np.zeros((1, self.n_mirrors, ones.size))), n_actions)
+        self.whole: tuple = -ones, ones, np.zeros((1, self.n_mirrors, ones.size))
 
     def vertices(self) -> None:
         return None
@@ -144,9 +137,7 @@ class Simplices:
         width = np.ptp(points, axis=0)
         self.points, self.units = points, np.where(width > 0, width, 1)
         self.cost = 4 + len(points) // len(width)
-
-    def whole(self, n_actions: int) -> tuple:
-        return _repeated((self.points[None],), n_actions)
+        self.whole: tuple = (points[None],)
 
     def vertices(self) -> np.ndarray:
         return self.points
@@ -179,10 +170,6 @@ class Simplices:
         children = np.stack([simplices, simplices])
         children[[[0], [1]], rows, ends] = simplices[rows, ends].mean(0)
         return (np.concatenate(children),), np.tile(rows, 2)
-
-
-def _repeated(cell: tuple, n: int) -> tuple:
-    return tuple(np.broadcast_to(x, (n, *x.shape[1:])) for x in cell)
 
 
 def _floored(curvature: np.ndarray) -> np.ndarray:

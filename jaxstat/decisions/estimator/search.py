@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxstat.decisions.estimator.objective import Objective
+from jaxstat.decisions.estimator.objective import LIGHT_BATCH, Objective, repeated
 from jaxstat.decisions.estimator.partitions import Partition
 
 ROUNDING = 1e-12
@@ -60,8 +60,7 @@ def search(
     objective: Objective, partition: Partition, actions: np.ndarray, effort: Effort
 ) -> WorstCases:
     """Wherever this stops, ``upper`` is a true bound: it covers every cell, cut or not."""
-    n, cells = len(actions), partition.whole(len(actions))
-    root = objective.suprema(actions, cells, partition)
+    n, root = len(actions), objective.suprema(actions, partition.whole, partition)
     attained, theta = root.values.max(1), root.points[np.arange(n), root.values.argmax(1)]
     with np.errstate(invalid="ignore"):
         spread = np.ones(n) if effort.logs else np.ptp(root.values, axis=1)
@@ -74,7 +73,7 @@ def search(
         ):
             whole[convex] = part
 
-    pool = _Pool(np.arange(n), cells, found.upper, root.curvature)
+    pool = _Pool(np.arange(n), repeated(partition.whole, n), found.upper, root.curvature)
     pool = pool.take(_is_open(pool, found, effort))
     if len(pool.owner) and (start := partition.prepare(pool.cells, objective, actions[pool.owner])):
         _refine(objective, partition, actions, effort, pool.children(*start), found)
@@ -92,6 +91,7 @@ def _refine(
     """Lower ``found.upper`` and raise ``found.attained``, in place."""
     default = np.clip(2e8 / objective.floats, 2e3, 1e5) + 200 * len(actions)
     budget, spent = effort.max_cells or default, 0
+    fewest = LIGHT_BATCH if objective.is_light(partition.cost) else _FEWEST_CELLS
     settled = found.upper.copy()  # the bound on the cells that have left the pool
     settled[pool.owner] = -np.inf
     chosen, waiting = pool, pool.take(np.arange(0))
@@ -111,9 +111,9 @@ def _refine(
         count = int(min(_MOST_CELLS, budget - spent + 1) // 2) or 1
         order = np.argsort(found.attained[pool.owner] - pool.upper, kind="stable")
         chosen, waiting = pool.take(order[:count]), pool.take(order[count:])
-        for _ in range(_FEWEST_CELLS.bit_length()):
+        for _ in range(fewest.bit_length()):
             chosen = chosen.children(*partition.split(chosen.cells, chosen.curvature))
-            if len(chosen.owner) >= _FEWEST_CELLS:
+            if len(chosen.owner) >= min(fewest, max(budget - spent, _FEWEST_CELLS)):
                 break
 
 
