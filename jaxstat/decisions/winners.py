@@ -1,7 +1,7 @@
 """Choosing among normal estimates, with a lower bound that allows for the choice."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,8 +29,13 @@ def winner(estimates: Array, margins: Array, risk_aware: bool = True) -> Winner:
 def normal_maxima(key: Array, root: Array, n_pairs: int) -> Array:
     """(n_pairs, 2) draws of the largest element of root·z, for a standard normal z and for −z."""
     noise = jax.random.normal(key, (root.shape[1], n_pairs), jnp.float32)
-    draws = root @ noise.astype(root.dtype)
-    return jnp.stack([draws.max(0), -draws.min(0)], -1)
+    return paired_maxima(root, noise.astype(root.dtype))
+
+
+def paired_maxima(root: Any, noise: Any) -> Any:
+    """The same for each column z of ``noise``, in NumPy or JAX."""
+    draws = root @ noise
+    return draws.__array_namespace__().stack([draws.max(0), -draws.min(0)], -1)
 
 
 def rank_of_quantile(n_draws: int, alpha: float) -> int:

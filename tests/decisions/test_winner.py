@@ -110,3 +110,12 @@ def test_treatment_without_cost_is_the_one_sided_test():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("host_work", [np.inf, 0])
+def test_host_and_device_draws_give_the_equicorrelated_quantile(monkeypatch, host_work):
+    monkeypatch.setattr("jaxstat.decisions.estimator.winner._HOST_WORK", host_work)
+    critical = js.certify_winner([1, 2, 3], (np.eye(3) + 1) / 2).critical_value
+    shared, weights = np.polynomial.hermite_e.hermegauss(60)
+    level = np.average(stats.norm.cdf(np.sqrt(2) * critical - shared) ** 3, weights=weights)
+    assert level == pytest.approx(0.95, abs=0.002)

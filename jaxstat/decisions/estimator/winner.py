@@ -16,7 +16,7 @@ from jaxstat.decisions.estimator.sets import (
     read_vector,
     square_root,
 )
-from jaxstat.decisions.winners import normal_maxima, rank_of_quantile, winner
+from jaxstat.decisions.winners import normal_maxima, paired_maxima, rank_of_quantile, winner
 from jaxstat.frontend import plots
 from jaxstat.frontend.draws import run_draws
 from jaxstat.frontend.options import check_choice, check_count, check_level, check_memory
@@ -25,6 +25,7 @@ from jaxstat.frontend.summary import Report, Summary
 
 METHODS = "risk-aware", "studentized", "projection", "conditional"
 _PAIRS = 3125  # of opposite draws in a block
+_HOST_WORK = 5e9  # multiplications, which NumPy finishes long before JAX has compiled
 _FAR = 1e7  # standard errors, past which a conditional bound is −∞
 
 
@@ -195,11 +196,22 @@ def _simulated(
 ) -> float:
     if (rank := rank_of_quantile(n_draws, alpha)) > n_draws:
         raise ValueError(f"n_draws must be at least {1 / alpha:.0f} for alpha={alpha}.")
-    n_blocks, floats = -(-n_draws // (2 * _PAIRS)), _PAIRS * max(len(root), 10)
-    draw, unit = Program.of(_block, hot=True), np.abs(root).max()
+    n_blocks, unit = -(-n_draws // (2 * _PAIRS)), np.abs(root).max()
     single = (root / unit).astype(np.float32)  # its rounding is far below the simulation's error
-    maxima = run_draws(runtime, draw, key, n_blocks, (single,), floats_each=floats).ravel()
-    return unit * float(np.partition(maxima[:n_draws], rank - 1)[rank - 1])
+    if root.size * n_draws <= _HOST_WORK:
+        rng = np.random.default_rng(key)
+        maxima = np.array([paired_maxima(single, _normals(rng, root)) for _ in range(n_blocks)])
+    else:
+        draw, floats = Program.of(_block, hot=True), _PAIRS * max(len(root), 10)
+        maxima = run_draws(runtime, draw, key, n_blocks, (single,), floats_each=floats)
+    return unit * float(np.partition(maxima.ravel()[:n_draws], rank - 1)[rank - 1])
+
+
+def _normals(rng: np.random.Generator, root: np.ndarray) -> np.ndarray:
+    """A block of noise by Box and Muller's method, which is faster than NumPy's own sampler."""
+    first, second = rng.random((2, -(-root.shape[1] // 2), _PAIRS), np.float32)
+    length, angle = np.sqrt(-2 * np.log(1 - first)), 2 * np.pi * second
+    return np.concatenate([length * np.cos(angle), length * np.sin(angle)])[: root.shape[1]]
 
 
 def _block(key: jax.Array, root: jax.Array) -> jax.Array:
