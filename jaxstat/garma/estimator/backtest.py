@@ -135,7 +135,7 @@ class Backtesting(Fitted):
             )
         origins, converged = _fit_origins(runtime, samples, spec, refit, parameter_uncertainty)
         seeds = np.random.SeedSequence(as_key(random_state).tolist()).spawn(len(ends))
-        quiet = batches.quiet(runtime)
+        quiet = runtime.replace(progress=False)
         index, actual = data.timeline.index, data.series.to_numpy()
         tables = []
         with progress_bar(runtime.progress, len(ends), "origins") as bar:

@@ -73,8 +73,3 @@ def simulate_batch(
     args = key, model, params, X, given
     size = len(X) * model.law.n_uniforms
     return run_each(runtime, program, ids.astype(np.uint32), args, floats_each=size)
-
-
-def quiet(runtime: Runtime) -> Runtime:
-    """For the parts of a job that has its own progress bar."""
-    return Runtime(runtime.devices, runtime.batch_size, progress=False)

@@ -74,8 +74,8 @@ class Inference(Fitted):
         estimate = self._normal()
         check_draws(n_draws, len(self.params_))
         key = as_key(random_state)
-        redraws = Redraws(self._runtime(), self._spec, self._training, self.params_, key, n_draws)
-        return redraws.refit(estimate)
+        redraws = Redraws(self._runtime(), self._spec, self._training, self.params_, key)
+        return redraws.bootstrap(estimate, n_draws)
 
     def _normal(self, contrast: Any = None) -> Normal:
         self._observed()
