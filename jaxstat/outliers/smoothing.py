@@ -45,11 +45,11 @@ def residual(window: Array, value: Array, bandwidth: Array) -> Array:
     """The value less twice the narrow fit plus the wide one. NaN and ±∞ come back as they are."""
     lags = jnp.arange(len(window), 0, -1, dtype=window.dtype)
     present = jnp.isfinite(window)
-    weight = jnp.where(present, jackknife_kernels(lags, bandwidth), 0)
-    rise = weight * jnp.where(present, value - window, 0)  # an offset cancels here, exactly
-    sums = _row_sums((weight, weight * lags, weight * lags**2, rise, rise * lags))
-    wide, narrow = linear_residual(*sums)
-    result = 2 * narrow - wide
+    rise = jnp.where(present, value - window, 0)  # an offset cancels here, exactly
+    weights = (jnp.where(present, one, 0) for one in jackknife_kernels(lags, bandwidth))
+    terms = ((w, w * lags, w * lags**2, w * rise, w * rise * lags) for w in weights)
+    wide, narrow = _sums(tuple(terms))
+    result = 2 * linear_residual(*narrow) - linear_residual(*wide)
     overflowed = jnp.where(jnp.isnan(value), jnp.nan, jnp.where(value < 0, -jnp.inf, jnp.inf))
     return jnp.where(jnp.isfinite(value) & jnp.isfinite(result), result, overflowed)
 
@@ -91,12 +91,12 @@ def prediction_errors(series: Array, bandwidths: Array, folds: Array, width: int
 
 
 @jax.custom_jvp
-def _row_sums(terms: tuple[Array, ...]) -> tuple[Array, ...]:
-    """One reduction of all the matrices, which is several times faster than one for each."""
-    zeros = (jnp.zeros((), terms[0].dtype),) * len(terms)
-    return lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), [1])
+def _sums(terms: tuple) -> tuple:
+    """One reduction of a tree of vectors, which is several times faster than one for each."""
+    zeros = jax.tree.map(lambda term: jnp.zeros((), term.dtype), terms)
+    return lax.reduce(terms, zeros, lambda a, b: jax.tree.map(jnp.add, a, b), [0])
 
 
-@_row_sums.defjvp
-def _row_sums_jvp(primals: tuple, tangents: tuple) -> tuple:
-    return _row_sums(*primals), tuple(tangent.sum(1) for tangent in tangents[0])
+@_sums.defjvp
+def _sums_jvp(primals: tuple, tangents: tuple) -> tuple:
+    return _sums(*primals), jax.tree.map(jnp.sum, tangents[0])

@@ -53,6 +53,13 @@ def test_each_of_many_series_is_treated_as_if_alone(sample):
     assert_allclose(many.last_update()["score"], found.scores[-1])
 
 
+def test_series_that_are_shared_among_cores_keep_their_order(sample):
+    expected = js.OutlierDetector().fit(sample.calibration).detect(sample.series).scores
+    picks = np.random.default_rng(0).integers(10, size=150)
+    detector = js.OutlierDetector().fit(sample.calibration[:, picks])
+    assert_allclose(detector.detect(sample.series[:, picks]).scores, expected[:, picks])
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"partial": False}, {"horizon": math.inf}, {"alpha": FALLING}],
