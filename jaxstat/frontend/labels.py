@@ -9,8 +9,9 @@ import pandas as pd
 
 def encode_labels(values: pd.Series, argument: str) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels, and each row's place among them."""
-    codes, distinct = pd.factorize(values)
-    labels = np.asarray(distinct.infer_objects())
+    plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
+    codes, distinct = pd.factorize(np.asarray(values) if plain else values)
+    labels = distinct if plain else np.asarray(distinct.infer_objects())
     if labels.dtype == object and not any(isinstance(label, str | tuple) for label in labels):
         labels = np.array(labels.tolist())  # nullable and categorical numbers or booleans
     try:

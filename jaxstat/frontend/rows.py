@@ -80,6 +80,8 @@ def keep_rows(values: Any, keep: np.ndarray) -> Any:
 
 def _gaps(values: Table | pd.Series, argument: str) -> dict[str, np.ndarray]:
     """The rows that lack a value, by the place to name."""
+    if isinstance(dtype := getattr(values, "dtype", None), np.dtype) and dtype.kind in "biu":
+        return {}
     if isinstance(values, pd.Series):
         gap = ~np.isfinite(as_numbers(values, argument)) if holds_numbers(values) else values.isna()
         return {argument: np.asarray(gap)}

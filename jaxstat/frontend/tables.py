@@ -51,8 +51,11 @@ def as_table(values: Any, argument: str) -> Table:
         return values.astype(np.float64, copy=False)
 
 
-def as_column(values: Any, argument: str) -> pd.Series:
-    """One value per row, of any type. A single-column table counts."""
+def as_column(values: Any, argument: str, *, copy: bool = True) -> pd.Series:
+    """One value per row, of any type. A single-column table counts.
+
+    A caller that neither changes nor keeps the column may spare an array's ``copy``.
+    """
     if nw.dependencies.is_into_series(values) and not isinstance(values, pd.Series):
         values = _to_pandas(nw.from_native(values, series_only=True))
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -62,7 +65,7 @@ def as_column(values: Any, argument: str) -> pd.Series:
         raise ValueError(f"{argument} must hold one value per row, but has shape {array.shape}.")
     if array.ndim == 2 and argument == "y":  # as scikit-learn's estimators do
         warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
-    return pd.Series(array.ravel())
+    return pd.Series(array.ravel(), copy=copy)
 
 
 def as_numbers(values: Any, argument: str) -> np.ndarray:
