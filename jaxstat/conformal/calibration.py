@@ -1,7 +1,8 @@
 """Split conformal p-values, thresholds and e-values, with or without weights."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxstat.conformal.arrays import Array, namespace, ratio
@@ -41,11 +42,11 @@ def p_values(
     ``uniform`` smooths: only that share of the tied mass counts, so the p-value is exactly uniform.
     """
     xp = namespace(calibration.scores, scores, log_weights)
-    _, present, absent, weighting = calibration
+    least, present, absent, weighting = _in_namespace(xp, calibration)
     chance = 1 if weighting is None else weighting.in_target(log_weights)
 
     def mass(side: str) -> Array:
-        k = xp.searchsorted(calibration.scores[1:], scores, side=side)
+        k = xp.searchsorted(least[1:], scores, side=side)
         if absent is None:
             return present[k]
         return xp.minimum((1 - chance) * absent[k] + chance * present[k], 1)
@@ -59,7 +60,7 @@ def p_values(
 def threshold(calibration: Calibration, alpha: Array, log_weights: Array = 0.0) -> Array:
     """The least score whose p-value exceeds one ``alpha``, for each test weight. It may be −∞."""
     xp = namespace(calibration.scores, alpha, log_weights)
-    scores, present, absent, weighting = calibration
+    scores, present, absent, weighting = _in_namespace(xp, calibration)
     level = tolerant(alpha, present)
     if weighting is None:
         k = xp.searchsorted(present, level, side="right")
@@ -85,3 +86,8 @@ def e_values(
     chance = weighting.in_target(log_weights)
     present = (weighting.present * calibration).sum() + weighting.own * test
     return ratio(test, (1 - chance) * (weighting.absent * calibration).sum() + chance * present)
+
+
+def _in_namespace(xp: Any, calibration: Calibration) -> Calibration:
+    """A calibration made in NumPy cannot be indexed by traced rows."""
+    return calibration if xp is np else jax.tree.map(xp.asarray, calibration)

@@ -114,6 +114,19 @@ def test_the_whole_analysis_runs_under_jit_vmap_and_grad(x64):
     assert_allclose(slopes[1], differences, atol=1e-8)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_calibration_made_in_numpy_serves_traced_rows(weighted):
+    scores, logs = np.random.default_rng(0).normal(size=(2, 30))
+    calibration = conformal.calibrate(scores, conformal.weigh_source(logs) if weighted else None)
+
+    def look_up(new, alpha):
+        least = conformal.threshold(calibration, alpha, new)
+        return conformal.p_values(calibration, new, new), least
+
+    for found, expected in zip(jax.jit(look_up)(logs, 0.2), look_up(logs, 0.2), strict=True):
+        assert_allclose(found, expected, 1e-5)
+
+
 def test_jax_in_float32_agrees_with_numpy():
     def analyse(logs, y):
         pooled = conformal.pool_sources(logs, np.array([0.25, 0.75, 0], np.float32))
