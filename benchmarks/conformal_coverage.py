@@ -1,7 +1,9 @@
 """Conformal prediction: coverage of 90% sets under shift, and across folds."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -116,8 +118,98 @@ def regression(n_replications, device):
     return pd.DataFrame(table).T.round(3).to_string()
 
 
+class Shift(NamedTuple):
+    """y is the first column plus noise. X is N(0, I) until ``change`` has altered it."""
+
+    n_columns: int
+    change: Callable  # of (rng, X, 1 in the target): X, and the noise's deviation
+
+    def sample(self, rng, n_rows, target):
+        rng = np.random.default_rng(rng)
+        X, deviation = self.change(rng, rng.normal(size=(n_rows, self.n_columns)), target)
+        return X, X[:, 0] + deviation * rng.normal(size=n_rows)
+
+
+def _one_mean(rng, X, target):
+    X[:, 1] += target
+    return X, np.exp(X[:, 1] / 2)
+
+
+def _all_means(rng, X, target):
+    X += target / X.shape[1] ** 0.5
+    return X, np.exp(X.sum(1) / X.shape[1] ** 0.5 / 2)
+
+
+def _correlation(rng, X, target):
+    X[:, 2] = 0.8 * X[:, 1] + 0.6 * X[:, 2] if target else X[:, 2]
+    return X, 0.2 + abs(X[:, 1] + X[:, 2])
+
+
+def _heavy_tails(rng, X, target):
+    X[:, 1] = rng.standard_t(2, len(X)) + 1.5 * target
+    return X, np.exp(np.tanh(X[:, 1] - 1))
+
+
+def _narrow_cluster(rng, X, target):
+    X[:, 1] = np.where(rng.random(len(X)) < 0.4 * target, 1 + 0.15 * X[:, 1], X[:, 1])
+    return X, 1 + 3 * (abs(X[:, 1] - 1) < 0.3)
+
+
+SHIFTS = {
+    "correlation": Shift(5, _correlation),
+    "heavy tails": Shift(5, _heavy_tails),
+    "narrow cluster": Shift(5, _narrow_cluster),
+    "150 columns, one shifted": Shift(150, _one_mean),
+    "150 columns, all shifted": Shift(150, _all_means),
+}
+DRIFTS = {"twice the noise": (2, 0), "half the noise": (0.5, 0), "a bias": (1, 2)}
+
+
+def _coverages(old, y, new, y_new, device, **weighting):
+    """Without the weights, and with them."""
+    import jaxstat as js
+
+    fit = js.ConformalRegressor(lambda X: X[:, 0], device=device)
+    ends = (fit.fit(old, y, **x).predict_interval(new).to_numpy().T for x in ({}, weighting))
+    return [np.mean((lower <= y_new) & (y_new <= upper)) for lower, upper in ends]
+
+
+def covariate_shift(name, n_unlabelled, n_replications, device=None):
+    """From 300 source rows."""
+    sample, runs = partial(SHIFTS[name].sample, np.random.default_rng(1)), []
+    for _ in range(n_replications):
+        X_target = sample(n_unlabelled, 1)[0]
+        runs.append(_coverages(*sample(300, 0), *sample(N_TEST, 1), device, X_target=X_target))
+    return np.mean(runs, 0)
+
+
+def outcome_drift(name, n_target, n_replications, device=None):
+    """From 300 source rows and some labelled target rows, whose X is shifted too."""
+    (deviation, bias), rng, runs = DRIFTS[name], np.random.default_rng(1), []
+    is_target, n = np.arange(300 + n_target + N_TEST) >= 300, 300 + n_target
+    for _ in range(n_replications):
+        X = rng.normal(is_target[:, None] / 2, size=(len(is_target), 3))
+        y = X[:, 0] + rng.normal(bias * is_target, deviation**is_target)
+        runs.append(_coverages(X[:n], y[:n], X[n:], y[n:], device, is_target=is_target[:n]))
+    return np.mean(runs, 0)
+
+
+def hard_shifts(n_replications, device):
+    rows = {
+        (name, n_target): study(name, n_target, n_replications, device)
+        for study, names, sizes in (
+            (covariate_shift, SHIFTS, (50, 300)),
+            (outcome_drift, DRIFTS, (12, 30)),
+        )
+        for name in names
+        for n_target in sizes
+    }
+    return pd.DataFrame(rows, ["unweighted", "estimated weights"]).T.round(3).to_string()
+
+
 STUDIES = {
     "conformal-gaussian": gaussian,
     "conformal-estimated": estimated,
     "conformal-regression": regression,
+    "conformal-hard-shifts": hard_shifts,
 }

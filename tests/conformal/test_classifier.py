@@ -151,7 +151,7 @@ def test_a_fitted_model_keeps_its_classes_and_columns_through_clone_and_pickle()
     fit = clone(ConformalClassifier(model, batch_size=64))
     fit = pickle.loads(pickle.dumps(fit.fit(frame[200:][LABELS[200:] > 0], "label", groups="site")))
     rows = 200 + np.flatnonzero(LABELS[200:])
-    expected = ConformalClassifier().fit(
+    expected = ConformalClassifier(classes=range(3)).fit(
         MODEL.predict_proba(X[rows]), LABELS[rows], groups=rows % 2
     )
     assert_array_equal(fit.classes_, NAMES)
@@ -216,6 +216,7 @@ def test_reports():
         ({}, (P, Y[1:]), "198 rows"),
         ({}, (P[:0], Y[:0]), "no rows"),
         ({}, (P, NAMES[Y % 2]), "Pass classes"),
+        ({}, (P, Y % 2 + 1), "Pass classes"),  # 1 to 3 without 3, or 0 to 2 without 0
         ({}, (pd.DataFrame(P), pd.Series(Y)[::-1]), "different orders"),
         ({"classes": [0, 1]}, (P, Y % 2), "2 classes"),
         ({"model": MODEL}, (X, LABELS + 1), r"labels \['3'\]"),

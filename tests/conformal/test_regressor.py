@@ -7,7 +7,10 @@ import pytest
 from mapie.regression import ConformalizedQuantileRegressor, SplitConformalRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, QuantileRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from jaxstat import ConformalRegressor, DataWarning
 from tests.conformal.reference import exact_masses, p_value
@@ -67,6 +70,7 @@ def test_equals_crepes_with_scales_and_groups():
         (QUANTILES[:2], {"alternative": "greater"}, {"groups": lambda X: X[:, 0] > 1}),
         (QUANTILES[:2], {}, {"log_weights": lambda X: 2 * X}),
         (MODEL, {}, {"log_weights": lambda X: 2 * X, "is_target": np.arange(199) < 9}),
+        (MODEL, {}, {"is_target": np.arange(199) < 40, "sources": GROUPS[OLD]}),
         (LinearRegression(), {"n_folds": 4}, {"scale": np.sqrt}),
     ],
 )
@@ -108,6 +112,28 @@ def test_too_few_rows_give_unbounded_intervals():
     assert table[["coverage", "mean_size", "unbounded"]].to_numpy().tolist() == [[1, np.inf, 1]]
 
 
+@pytest.mark.parametrize("wrap", [lambda model: model, FrozenEstimator, lambda m: m.predict])
+def test_refitting_the_models_after_calibration_changes_nothing(wrap):
+    model = make_pipeline(StandardScaler(), LinearRegression()).fit(X[TRAIN], Y[TRAIN])
+    scale = LinearRegression().fit(X, SCALE)
+    fit = clone(ConformalRegressor(wrap(model))).fit(X[OLD], Y[OLD], scale=scale)
+    expected = fit.predict_interval(X[NEW])
+    model.fit(X + 5, -Y)
+    scale.fit(X, 9 * SCALE)
+    assert_array_equal(fit.predict_interval(X[NEW]), expected)
+    assert_allclose(fit.fit(X[OLD], Y[OLD]).predict(X), model.predict(X))
+
+
+def test_a_function_that_changes_after_calibration_is_refused_unless_it_is_random():
+    slope, rng = np.ones(1), np.random.default_rng(0)
+    fit = ConformalRegressor(lambda X: X @ slope).fit(X[OLD], Y[OLD])
+    slope *= 1.1
+    with pytest.raises(ValueError, match="changed since it was calibrated"):
+        fit.predict_interval(X[NEW])
+    noisy = ConformalRegressor(rng.normal).fit(X[OLD], Y[OLD])
+    assert abs(noisy.evaluate(X[NEW], Y[NEW]).table["coverage"].item() - 0.9) < 0.07
+
+
 def test_reports():
     fit = ConformalRegressor(MODEL).fit(X[OLD], Y[OLD], scale=lambda X: X)
     report = fit.evaluate(X[NEW], Y[NEW], 0.2)
@@ -132,7 +158,7 @@ def test_reports():
         ({"model": lambda X: X * np.nan}, {}, "NaN"),
         ({"model": lambda X: X[:5]}, {}, "shape"),
         ({}, {"scale": SCALE - 1}, "positive"),
-        ({}, {"is_target": SCALE > 1}, "needs weights"),
+        ({}, {"is_target": SCALE < 0}, "marks no row"),
     ],
 )
 def test_bad_fits(options, arguments, message):

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_matrix
 from scipy.stats import norm
 from sklearn.naive_bayes import GaussianNB
 
-from benchmarks.conformal_coverage import compare
+from benchmarks.conformal_coverage import SHIFTS, compare, covariate_shift, outcome_drift
 from jaxstat import ConformalClassifier, ConformalRegressor, DataWarning
 from jaxstat.conformal.designs import GaussianClasses, PowerDrift
 from tests.conformal.reference import exact_masses, p_value
@@ -137,6 +138,48 @@ def test_unlabelled_target_rows_restore_coverage(learner):
     weighted, unweighted = np.mean(covered, 0)
     assert abs(weighted - 0.9) < 0.02
     assert unweighted < 0.75
+
+
+@pytest.mark.parametrize("name", ["correlation", "heavy tails", "150 columns, all shifted"])
+def test_unlabelled_rows_mend_shifts_that_are_not_linear_or_are_wide(name):
+    plain, weighted = covariate_shift(name, 300, 15)
+    assert plain < 0.86
+    assert 0.875 < weighted < 0.94
+
+
+def test_a_sparse_table_is_weighed_like_a_dense_one():
+    (old, y), (new, _) = (SHIFTS["150 columns, all shifted"].sample(0, 300, t) for t in (0, 1))
+    dense, sparse = (
+        ConformalRegressor(lambda X: X @ np.eye(150)[0])
+        .fit(form(old), y, X_target=form(new))
+        .predict_interval(form(new))
+        for form in (np.array, csr_matrix)
+    )
+    assert_allclose(sparse, dense)
+
+
+def test_gaps_dates_and_text_count_as_their_numbers_do():
+    rng = np.random.default_rng(0)
+    day, gap, town = rng.integers(900, size=285), rng.random(285) < 0.2 + IS_TARGET / 3, Y > 0
+    filled = np.where(gap, np.median(X[~gap, 1]), X[:, 1])
+    numbers = pd.DataFrame({"a": X[:, 0], "b": filled, "gap": gap, "day": day, "town": town})
+    held = numbers.drop(columns="gap").assign(
+        b=np.where(gap, np.nan, X[:, 1]),
+        day=pd.Timestamp("2020") + pd.to_timedelta(day, "D"),
+        town=np.where(town, "north", None),
+        name=[f"row {i}" for i in range(285)],
+    )
+    found, expected = (
+        ConformalRegressor(lambda X: X["a"]).fit(x, Y, is_target=IS_TARGET).p_values(x, Y)
+        for x in (held, numbers)
+    )
+    assert_allclose(found, expected, atol=1e-6)
+
+
+def test_labelled_target_rows_mend_a_drift_in_the_outcome():
+    plain, weighted = outcome_drift("twice the noise", 30, 40)
+    assert plain < 0.75
+    assert 0.885 < weighted < 0.94
 
 
 def test_poor_overlap_is_reported():

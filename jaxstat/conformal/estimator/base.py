@@ -11,10 +11,11 @@ from sklearn.exceptions import NotFittedError
 from jaxstat.conformal.calibrators import merge_p_values
 from jaxstat.conformal.estimator.cells import Cells, Scored, Thresholds
 from jaxstat.conformal.estimator.diagnostics import count_rows, overlap_notes, unseen_notes
+from jaxstat.conformal.estimator.features import stack
 from jaxstat.conformal.estimator.levels import fold_level
-from jaxstat.conformal.estimator.models import blocks
+from jaxstat.conformal.estimator.models import Witness, as_list, blocks, snapshot
 from jaxstat.conformal.estimator.samples import Reader, Sample, as_rows
-from jaxstat.conformal.estimator.shift import EstimatedWeights, GivenWeights, with_unlabelled
+from jaxstat.conformal.estimator.shift import EstimatedWeights, GivenWeights
 from jaxstat.conformal.estimator.streams import Streams, Use
 from jaxstat.frontend.encoding import level_codes
 from jaxstat.frontend.estimator import Estimator
@@ -57,6 +58,7 @@ class Conformal(Estimator):
     classes_: np.ndarray
     groups_: Any
     _by_class = False
+    _method = "predict"
 
     def _read_outcome(self, sample: Sample) -> tuple[Sample, np.ndarray | None]:
         """The sample with y as numbers, and the outputs of a model that came fitted."""
@@ -72,8 +74,11 @@ class Conformal(Estimator):
         """The conformity and the nonconformity of calibration rows."""
         raise NotImplementedError
 
-    def _summarise(self, outputs: np.ndarray, by_class: bool) -> np.ndarray:
-        """A feature for the weights' model: a column for each class, or one for all."""
+    def _summarise(self, outputs: np.ndarray) -> np.ndarray | None:
+        """A feature for the weights' model: a column for each class, or one for all.
+
+        None stands for the score itself, where it is known.
+        """
         raise NotImplementedError
 
     def _fit(self, X: Any, X_target: Any, **given: Any) -> Self:  # type: ignore[override]
@@ -81,7 +86,8 @@ class Conformal(Estimator):
         self.__dict__.pop("_folds", None)
         self._where, self._streams = self._runtime(X), Streams(as_key(self.random_state))
         X = as_rows(X)
-        self._reader = Reader(None if self.n_folds else self._first_model(), X, given)
+        self._model = None if self.n_folds else snapshot(self.model)
+        self._reader = Reader(as_list(self._model)[0], X, given)
         sample, outputs = self._read_outcome(self._reader.read(self._where, X, given, self.missing))
         if X_target is not None:
             X_target = self._reader.inputs(as_rows(X_target, "X_target"), "X_target")
@@ -89,9 +95,14 @@ class Conformal(Estimator):
         if self._labelled_target and sample.log_weights is None and not np.any(sample.is_target):
             raise ValueError("is_target marks no row, so there are no weights to estimate.")
         self.groups_ = None if sample.groups is None else encode_labels(sample.groups, "groups")[0]
+        self._witnesses = [
+            Witness(self._where, kept, self._method, sample.X)
+            for kept, model in zip(as_list(self._model), as_list(self.model), strict=False)
+            if kept is model is not None
+        ]
         self._folds = [self._calibrate(*fold, X_target) for fold in self._split(sample, outputs)]
 
-        self.n_calibration_, self.devices_ = sample.n_rows, self._where.device_names[:1]
+        self.n_calibration_ = sample.n_rows
         weights = self._folds[0].weights
         self.exact_ = weights is None or weights.exact
         self.__dict__.pop("feature_names_in_", None)
@@ -101,6 +112,11 @@ class Conformal(Estimator):
         for note in self._doubts():
             warn(note)
         return self
+
+    @property
+    def devices_(self) -> list[str]:
+        self._check_fitted()
+        return self._where.device_names[:1]
 
     def summary(self) -> Summary:
         """The method, and how many calibration rows each class or group has."""
@@ -138,9 +154,6 @@ class Conformal(Estimator):
     def _facts(self) -> dict[str, str]:
         raise NotImplementedError
 
-    def _first_model(self) -> Any:
-        return self.model
-
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first.")
@@ -166,7 +179,7 @@ class Conformal(Estimator):
     def _split(self, sample: Sample, outputs: Any) -> Iterator[tuple[Any, Sample, np.ndarray]]:
         """Each fold's model, calibration rows and outputs."""
         if not self.n_folds:
-            yield self.model, sample, outputs
+            yield self._model, sample, outputs
             return
         if sample.n_rows < self.n_folds:
             raise ValueError(f"n_folds={self.n_folds} is more than n_samples={sample.n_rows}.")
@@ -178,24 +191,29 @@ class Conformal(Estimator):
             yield model, held, self._outputs(model, held.X)
 
     def _calibrate(self, model: Any, sample: Sample, outputs: np.ndarray, X_target: Any) -> Fold:
-        weights = self._weigh(model, sample, outputs, X_target)
+        scores, nonconformity = self._score_outcomes(outputs, sample)
+        weights = self._weigh(model, sample, outputs, scores, X_target)
         log_weights = None if weights is None else weights.calibration[: sample.n_rows]
-        rows = Scored(*self._score_outcomes(outputs, sample), log_weights, sample.is_target)
+        rows = Scored(scores, nonconformity, log_weights, sample.is_target)
         codes, n_classes = (sample.y, len(self.classes_)) if self._by_class else (0, 1)
         if self.groups_ is not None:
             codes = codes + n_classes * self._group_codes(sample)
         shape = 1 if self.groups_ is None else len(self.groups_), n_classes
         return Fold(model, Cells(self._where, rows, codes, shape), weights)
 
-    def _weigh(self, model: Any, sample: Sample, outputs: np.ndarray, X_target: Any) -> Weights:
+    def _weigh(
+        self, model: Any, sample: Sample, outputs: np.ndarray, scores: np.ndarray, X_target: Any
+    ) -> Weights:
         if sample.log_weights is not None:
             return GivenWeights(sample, getattr(self, "classes_", None), self._by_class)
         if X_target is not None:
             outputs = np.concatenate([outputs, self._outputs(model, X_target)])
-            sample = with_unlabelled(sample.X, X_target)
+            is_target = np.arange(len(outputs)) >= sample.n_rows
+            sample = Sample(stack(sample.X, X_target), is_target=is_target)
         elif sample.is_target is None:
             return None
-        summaries = self._summarise(outputs, self._labelled_target)
+        if (summaries := self._summarise(outputs)) is None:
+            summaries = scores[:, None]
         seed = self._streams.seed()
         return EstimatedWeights(self._where, self.density_model, seed, sample, summaries)
 
@@ -203,6 +221,8 @@ class Conformal(Estimator):
         self._check_fitted()
         if unknown := sorted(set(per_row) - {"groups", "scale", "weights", "log_weights"}):
             raise TypeError(f"Unexpected arguments {unknown}.")
+        for witness in self._witnesses:
+            witness.check()
         sample = self._reader.read(self._where, as_rows(X), per_row | labels)
         if len(self._shape) == 1 == sample.X.ndim - 1 and sample.X.shape[1:] != self._shape:
             raise ValueError(
@@ -225,7 +245,7 @@ class Conformal(Estimator):
         for model, cells, weights in self._folds:
             outputs, log_weights = self._outputs(model, sample.X), None
             if isinstance(weights, EstimatedWeights):
-                log_weights = weights(sample, self._summarise(outputs, self._labelled_target))
+                log_weights = weights(sample, self._summarise(outputs))
             elif weights is not None:
                 log_weights = weights(sample)
             queries.append(Query(cells, outputs, groups, log_weights))

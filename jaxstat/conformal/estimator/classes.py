@@ -9,7 +9,7 @@ from jaxstat.frontend.labels import encode_classes, encode_labels, readable
 from jaxstat.frontend.tables import as_column, has_names
 
 
-def find_classes(declared: Any, model: Any, output: Any, y: pd.Series) -> np.ndarray:
+def find_classes(declared: Any, model: Any, output: Any, y: Any) -> np.ndarray:
     """From the option, the model or the output's column names; from y only if it shows them all.
 
     ``output`` is None when the model is yet to be fitted.
@@ -36,15 +36,17 @@ def find_classes(declared: Any, model: Any, output: Any, y: pd.Series) -> np.nda
     n_classes = max(2, np.shape(output)[1]) if np.ndim(output) > 1 else 2
     if len(labels) == n_classes:
         return labels
-    if set(labels.tolist()) <= set(range(n_classes)):
+    # Without a 0, the labels might count from 1 and lack the last class.
+    if set(labels.tolist()) <= set(range(n_classes)) and (labels[0] == 0 or n_classes == 2):
         return np.arange(n_classes)
     raise ValueError(
         f"There are probabilities for {n_classes} classes, but y has the labels "
-        f"{readable(labels[:20])}. Pass classes, with a label for each column."
+        f"{readable(labels[:20])}. Pass classes, with a label for each column, such as "
+        f"classes=range({n_classes})."
     )
 
 
-def class_codes(y: pd.Series, classes: np.ndarray) -> np.ndarray:
+def class_codes(y: Any, classes: np.ndarray) -> np.ndarray:
     codes, labels = pd.factorize(y)
     places = _places(labels, classes)
     if (places < 0).any():

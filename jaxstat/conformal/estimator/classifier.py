@@ -45,6 +45,8 @@ class ConformalClassifier(Conformal):
         exact_: whether the finite-sample guarantee holds, given that any weights are right.
     """
 
+    _method = "predict_proba"
+
     def __init__(
         self,
         model: Any = None,
@@ -170,7 +172,9 @@ class ConformalClassifier(Conformal):
         raps = self.raps_penalty, self.raps_free_labels
         self._scorer = Scorer(self.conformity_score, self.randomized, *raps, self._streams)
         raw = (
-            None if self.n_folds else call_model(self._where, self.model, sample.X, "predict_proba")
+            None
+            if self.n_folds
+            else call_model(self._where, self._model, sample.X, "predict_proba")
         )
         self.classes_ = find_classes(self.classes, self.model, raw, sample.y)
         weights = sample.log_weights
@@ -197,8 +201,8 @@ class ConformalClassifier(Conformal):
         )
         return scores[own], odds_against(outputs[own].astype(float))
 
-    def _summarise(self, outputs: np.ndarray, by_class: bool) -> np.ndarray:
-        chosen = outputs if by_class else outputs.max(1, keepdims=True)
+    def _summarise(self, outputs: np.ndarray) -> np.ndarray:
+        chosen = outputs if self._labelled_target else outputs.max(1, keepdims=True)
         return np.log(chosen + _LEAST_PROBABILITY, dtype=float)
 
     def _sets(

@@ -1,6 +1,10 @@
 """Calling what the user has fitted: a scikit-learn model, a function, or an Equinox module."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy, deepcopy
+from functools import partial
+from pickle import PicklingError
 from typing import Any
 
 import jax
@@ -15,10 +19,15 @@ from jaxstat.frontend.tables import as_numbers
 
 _MODEL_ROWS = 2**16
 _CACHED_FLOATS = 2**15
+_WITNESS_ROWS = 16
 
 
 def is_model(value: Any) -> bool:
     return callable(value) or hasattr(value, "predict")
+
+
+def as_list(model: Any) -> list:
+    return list(model) if isinstance(model, list | tuple) else [model]
 
 
 def check_model(model: Any, method: str) -> None:
@@ -60,6 +69,41 @@ def call_model(runtime: Runtime, model: Any, X: Any, method: str = "predict") ->
     return output
 
 
+def snapshot(model: Any) -> Any:
+    """Copies of whatever could be refitted in place, and would then not match its calibration."""
+    if isinstance(model, dict):
+        return {name: snapshot(one) for name, one in model.items()}
+    if isinstance(model, list | tuple):
+        return [snapshot(one) for one in model]
+    if hasattr(getattr(model, "__self__", model), "fit"):
+        with suppress(TypeError, PicklingError):  # it holds a lock or a connection
+            return deepcopy(model)
+    return model
+
+
+class Witness:
+    """A function cannot be copied with all that it reads, so a few of its outputs are kept."""
+
+    def __init__(self, runtime: Runtime, model: Any, method: str, X: Any) -> None:
+        rows = deepcopy(take_rows(X, slice(_WITNESS_ROWS)))
+        quiet = copy(runtime)
+        quiet.progress = False
+        self.call = partial(call_model, quiet, model, rows, method)
+        self.expected = self._outputs()
+
+    def check(self) -> None:
+        found = self._outputs()
+        # A function that draws random numbers never repeats itself, and is valid all the same.
+        if not _agree(found, self.expected) and _agree(found, self._outputs()):
+            raise ValueError(
+                "The model's predictions have changed since it was calibrated, so the guarantee "
+                "would not hold. Call fit again."
+            )
+
+    def _outputs(self) -> np.ndarray:
+        return np.array(as_matrix(self.call(), "the model's output"))
+
+
 def as_matrix(values: Any, argument: str) -> np.ndarray:
     """Numbers with a row for each row. Float32 arrays are kept, to spare a copy."""
     single = getattr(values, "dtype", None) == np.float32
@@ -79,6 +123,11 @@ def blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     """Slices of rows whose temporaries stay in the cache."""
     step = max(1, _CACHED_FLOATS // n_columns)
     return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def _agree(a: np.ndarray, b: np.ndarray) -> bool:
+    """Up to the rounding of another device."""
+    return a.shape == b.shape and abs(a - b).max() <= 1e-3 * np.ptp(b) + 1e-6 * abs(b).max()
 
 
 def _as_function(model: Any, method: str) -> Callable[[Any], Any]:

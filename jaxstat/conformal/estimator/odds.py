@@ -7,16 +7,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, ndtr, ndtri
 
 from jaxstat.conformal.ratios import fit_ratio
 from jaxstat.engine import Status
 from jaxstat.frontend.learners import fit_classifier
 from jaxstat.frontend.padding import pad_rows, pad_weights
 from jaxstat.frontend.runtime import Program, Runtime
-from jaxstat.frontend.scaling import ColumnMoments, Scaling
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 _SQUARES = 0.2  # their scale, which makes them pay a heavier penalty
+_BINS, _BIN_SCALE = 12, 3.0  # about the scale that standardises a bin's indicator
+_MOST_ADDED = 16  # products, and bins
+_RANKED_ROWS = 4096
 _FOLDS = 5
 _LEAST_CHANCE = 1e-3  # a learner's 0 or 1 would make a weight zero or infinite
 
@@ -32,28 +35,65 @@ class Constant:
 
 
 class Logistic:
-    """Linear in the standardised columns and their squares, so that it sees a change of spread."""
+    """Linear in the columns' normal scores and their squares, which no outlier can dominate.
+
+    Products of two columns, and bins of one, join it if they explain what it leaves over. If
+    the target rows are ``labelled``, the last column follows the score, and keeps its own scale:
+    ranks would shorten the tail that decides coverage.
+    """
 
     def __init__(
-        self, runtime: Runtime, X: np.ndarray, is_target: np.ndarray, used: np.ndarray
+        self,
+        runtime: Runtime,
+        labelled: bool,
+        X: np.ndarray,
+        is_target: np.ndarray,
+        used: np.ndarray,
     ) -> None:
-        self.scaling = Scaling.of(True, ColumnMoments.of(X, used * 1.0))
-        self.squared = 1 + np.flatnonzero((np.minimum(X - X.min(0), X.max(0) - X) > 0).any(0))
-        X = self._expand(X)
-        padded = pad_rows(X), pad_weights(is_target * 1.0), pad_weights(used * 1.0)
-        self.coef, status = runtime.run(Program.of(fit_ratio), *padded)
-        if status != Status.CONVERGED:
-            warn(
-                "The weights' model did not converge. Look for extreme values.", ConvergenceWarning
-            )
-        self.fitted = X @ self.coef
+        self.knots = [_normal_scores(x) for x in X[used][:: 1 + used.sum() // _RANKED_ROWS].T]
+        self.squared = np.flatnonzero([len(values) > 2 for values, _ in self.knots])
+        if labelled:
+            self.knots[-1] = _standard_scores(X[used, -1])
+        self.pairs = self.bins = np.empty((2, 0), int)
+        scores = self._standardise(X)
+        self._fit(runtime, scores, is_target, used)
+        if self._add_terms(scores[used], is_target[used], expit(self.fitted[used])):
+            self._fit(runtime, scores, is_target, used)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        return self._expand(X) @ self.coef
+        return self._expand(self._standardise(X)) @ self.coef
 
-    def _expand(self, X: np.ndarray) -> np.ndarray:
-        scaled = self.scaling.apply(X)
-        return np.column_stack([scaled, _SQUARES * (scaled[:, self.squared] ** 2 - 1)])
+    def _fit(self, runtime: Runtime, scores: np.ndarray, is_target: Any, used: Any) -> None:
+        X = self._expand(scores)
+        # Columns of zeros, so that the number of added terms rarely compiles again.
+        wide = np.pad(X, ((0, 0), (0, -X.shape[1] % 16)))
+        padded = pad_rows(wide), pad_weights(is_target * 1.0), pad_weights(used * 1.0)
+        coef, status = runtime.run(Program.of(fit_ratio), *padded)
+        if status != Status.CONVERGED:
+            warn("The weights' model did not converge.", ConvergenceWarning)
+        self.coef = coef[: X.shape[1]]
+        self.fitted = X @ self.coef
+
+    def _add_terms(self, scores: np.ndarray, is_target: np.ndarray, chances: np.ndarray) -> bool:
+        """By score tests, at a level that few terms pass by luck."""
+        residuals, variances = is_target - chances, chances * (1 - chances)
+        products = (scores.T * residuals) @ scores, (scores.T**2 * variances) @ scores**2
+        bins = [
+            np.array([np.bincount(codes, values, _BINS) for codes in _bin(scores).T])
+            for values in (residuals, variances)
+        ]
+        self.pairs = _significant(np.triu(products[0]), products[1])
+        self.bins = _significant(*bins)
+        return bool(self.pairs.size or self.bins.size)
+
+    def _standardise(self, X: np.ndarray) -> np.ndarray:
+        return np.array([np.interp(x, *knots) for x, knots in zip(X.T, self.knots, strict=True)]).T
+
+    def _expand(self, scores: np.ndarray) -> np.ndarray:
+        squares = _SQUARES * (scores[:, self.squared] ** 2 - 1)
+        products = scores[:, self.pairs[0]] * scores[:, self.pairs[1]]
+        bins = _BIN_SCALE * (_bin(scores[:, self.bins[0]]) == self.bins[1])
+        return np.column_stack([np.ones(len(scores)), scores, squares, products, bins])
 
 
 class CrossFitted:
@@ -65,6 +105,7 @@ class CrossFitted:
     def __init__(
         self,
         runtime: Runtime,
+        labelled: bool,
         learner: Any,
         seed: int,
         X: np.ndarray,
@@ -79,12 +120,40 @@ class CrossFitted:
             flags = is_target[train].astype(int)
             self.models.append(fit_classifier(learner, X[train], flags, None, np.arange(2), seed))
             held_out[held] = _log_odds(self.models[-1], X[held])
-        self.logistic = Logistic(runtime, np.column_stack([held_out, X[:, -1]]), is_target, used)
+        self.logistic = Logistic(
+            runtime, labelled, np.column_stack([held_out, X[:, -1]]), is_target, used
+        )
         self.fitted = self.logistic.fitted
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         log_odds = np.mean([_log_odds(model, X) for model in self.models], axis=0)
         return self.logistic(np.column_stack([log_odds, X[:, -1]]))
+
+
+def _normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and the normal quantiles of their ranks, standardised."""
+    values, counts = np.unique(column, return_counts=True)
+    shares = counts / len(column)
+    scores = ndtri(shares.cumsum() - shares / 2)
+    scores -= shares @ scores
+    return values, scores / (np.sqrt(shares @ scores**2) or 1)
+
+
+def _standard_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    ends = np.unique([column.min(), column.max()])
+    return ends, (ends - column.mean()) / (column.std() if len(ends) > 1 else 1)
+
+
+def _bin(scores: np.ndarray) -> np.ndarray:
+    return (ndtr(scores) * _BINS).astype(int).clip(max=_BINS - 1)
+
+
+def _significant(sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """(2, terms): the places of the sums that stand out most from their noise."""
+    squares = (sums**2 / (variances + 1)).ravel()
+    best = np.argsort(-squares)[:_MOST_ADDED]
+    best = best[squares[best] > 2 * np.log(2 * len(squares))]
+    return np.array(np.unravel_index(best, sums.shape))
 
 
 def _log_odds(model: Callable, X: np.ndarray) -> np.ndarray:

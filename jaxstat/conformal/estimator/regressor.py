@@ -9,7 +9,7 @@ from jaxstat.conformal.estimator.base import Conformal, Query
 from jaxstat.conformal.estimator.cells import Thresholds
 from jaxstat.conformal.estimator.evaluation import Evaluation, strata_of
 from jaxstat.conformal.estimator.levels import read_levels, vote
-from jaxstat.conformal.estimator.models import as_matrix, blocks, call_model, check_model
+from jaxstat.conformal.estimator.models import as_list, as_matrix, blocks, call_model, check_model
 from jaxstat.conformal.estimator.samples import Sample
 from jaxstat.conformal.scores import margin, residual_score
 from jaxstat.frontend.learners import check_regressor, fit_regressor
@@ -73,6 +73,7 @@ class ConformalRegressor(Conformal):
         weights: Any = None,
         log_weights: Any = None,
         is_target: Any = None,
+        sources: Any = None,
         X_target: Any = None,
     ) -> Self:
         """Calibrate on rows that the model has not seen.
@@ -84,13 +85,16 @@ class ConformalRegressor(Conformal):
         Args:
             scale: each row's difficulty, such as a predicted absolute error. It divides residuals.
             groups: categories, each of which is covered separately.
-            weights, log_weights: the target's density of X over the source's.
-            is_target: marks the rows from the target. It needs weights.
+            weights, log_weights: the target's density of X over the source's, if y given X is the
+                same in both. With ``sources``, a dict of those.
+            is_target: marks the rows from the target. Unless weights are given, they are estimated,
+                and y given X may differ too.
+            sources: the source of each other row, if there are several.
             X_target: unlabelled target rows, to estimate weights from.
         """
         check_choice("quantiles", self.quantiles, (False, True))
         check_choice("alternative", self.alternative, ALTERNATIVES)
-        models = _as_list(self.model)
+        models = as_list(self.model)
         if isinstance(self.model, list | tuple) and len(models) != 2:
             raise ValueError(
                 f"Give two models, of a lower and an upper quantile, not {len(models)}."
@@ -99,15 +103,10 @@ class ConformalRegressor(Conformal):
             if self.n_folds or hasattr(model, "predict_proba"):
                 check_regressor(model, "With n_folds, model" if self.n_folds else "model")
             check_model(model, "predict")
-        if is_target is not None and weights is None and log_weights is None:
-            raise ValueError(
-                "is_target needs weights. Pass X_target to estimate them under covariate shift, or "
-                "calibrate on the target's rows alone."
-            )
         self._width = 2 if self.quantiles else len(models)
         self._alternative = self.alternative
         weighting = {"weights": weights, "log_weights": log_weights, "is_target": is_target}
-        return self._fit(X, X_target, y=y, scale=scale, groups=groups, **weighting)
+        return self._fit(X, X_target, y=y, scale=scale, groups=groups, sources=sources, **weighting)
 
     def predict(self, X: Any) -> np.ndarray:
         """The model's own prediction, or the midpoint of its quantiles, averaged over any folds."""
@@ -170,19 +169,16 @@ class ConformalRegressor(Conformal):
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False)
         return ax
 
-    def _first_model(self) -> Any:
-        return _as_list(self.model)[0]
-
     def _read_outcome(self, sample: Sample) -> tuple[Sample, np.ndarray | None]:
-        outputs = None if self.n_folds else self._outputs(self.model, sample.X)
+        outputs = None if self.n_folds else self._outputs(self._model, sample.X)
         return sample._replace(y=as_numbers(sample.y, "y")), outputs
 
     def _train(self, sample: Sample, seed: int) -> Any:
-        return [fit_regressor(one, sample.X, sample.y, None, seed) for one in _as_list(self.model)]
+        return [fit_regressor(one, sample.X, sample.y, None, seed) for one in as_list(self.model)]
 
     def _outputs(self, model: Any, X: Any) -> np.ndarray:
         name = "X" if model is None else "the model's output"
-        parts = [as_matrix(call_model(self._where, one, X), name) for one in _as_list(model)]
+        parts = [as_matrix(call_model(self._where, one, X), name) for one in as_list(model)]
         matrix = (parts[0] if len(parts) == 1 else np.hstack(parts)).astype(np.float64, copy=False)
         if matrix.shape[1] != self._width:
             raise ValueError(
@@ -210,8 +206,8 @@ class ConformalRegressor(Conformal):
         scores = self._scores(outputs, sample.y[:, None], sample.scale)[:, 0]
         return scores, _nonconformity(scores)
 
-    def _summarise(self, outputs: np.ndarray, by_class: bool) -> np.ndarray:
-        return outputs.mean(1, keepdims=True)
+    def _summarise(self, outputs: np.ndarray) -> np.ndarray | None:
+        return None if self._labelled_target else outputs.mean(1, keepdims=True)
 
     def _score_candidates(
         self, X: Any, y: Any, grid: Any, per_row: dict
@@ -254,10 +250,6 @@ class ConformalRegressor(Conformal):
         score = "distance beyond the quantiles" if self._width == 2 else "residual"
         scaled = ", divided by the scale" if "scale" in self._reader.needs else ""
         return {"Score": score + scaled, "Alternative": self._alternative}
-
-
-def _as_list(model: Any) -> list:
-    return list(model) if isinstance(model, list | tuple) else [model]
 
 
 def _nonconformity(scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Reading X and the arguments that have a value for each row, alike when fitting and predicting."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from jaxstat.conformal.estimator.models import as_matrix, call_model, is_model, take_rows
+from jaxstat.conformal.estimator.models import as_matrix, call_model, is_model, snapshot, take_rows
 from jaxstat.frontend.columns import look_up, named_columns
 from jaxstat.frontend.rows import check_aligned, usable_rows
 from jaxstat.frontend.runtime import Runtime
@@ -57,7 +58,7 @@ class Reader:
             self.offered = list(dict.fromkeys([*self.columns, *unnamed]))
         self.needs = _recurring(given)
         self.rules = {
-            name: value
+            name: snapshot(value)
             for name, value in given.items()
             if name.removeprefix("log_") in self.needs
             and all(is_model(leaf) or named_columns(leaf, X) for leaf in _leaves(value))
@@ -79,9 +80,10 @@ class Reader:
             if is_model(value):
                 value = call_model(runtime, value, self._offer(value, X))
             value = look_up(value, X, "X")
-            arguments[name] = value
-            check_aligned(arguments)
-            return _READERS.get(name, _read_column)(value, name)
+            if isinstance(value, pd.Series | pd.DataFrame):
+                arguments[name] = value
+                check_aligned(arguments)
+            return _READERS.get(name, partial(as_column, copy=False))(value, name)
 
         found = {name: find(name, value) for name, value in self._complete(given).items()}
         if "weights" in found:
@@ -133,9 +135,10 @@ def as_rows(X: Any, argument: str = "X") -> Any:
     return X
 
 
-def _read_column(values: Any, name: str) -> pd.Series:
+def _read_outcome(values: Any, name: str) -> np.ndarray | pd.Series:
+    """Plain numbers stay an array: making a Series would be a fifth of a small fit's time."""
     plain = type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "biuf"
-    return pd.Series(values, copy=False) if plain else as_column(values, name)
+    return values if plain else as_column(values, name)
 
 
 def _read_weights(values: Any, name: str) -> Any:
@@ -165,7 +168,8 @@ def _read_flags(values: Any, name: str) -> pd.Series:
     return column
 
 
-_READERS = {
+_READERS: dict[str, Callable] = {
+    "y": _read_outcome,
     "weights": _read_weights,
     "log_weights": _read_weights,
     "scale": _read_scale,
@@ -177,8 +181,7 @@ def _usable(X: Any, found: dict[str, Any], missing: str | None) -> np.ndarray | 
     """Rows with no gaps. Unless they are to be dropped, gaps in X are left to the model."""
     if not found:
         return None
-    # Integers and booleans have no gaps, so only their length is checked.
-    checked = {name: _no_gaps(len(x)) if _is_whole(x) else x for name, x in found.items()}
+    checked = dict(found)
     if (logs := checked.pop("log_weights", None)) is not None:
         for source, table in logs.items() if isinstance(logs, dict) else [(None, logs)]:
             name = "weights" if source is None else f"weights[{source!r}]"
@@ -187,17 +190,8 @@ def _usable(X: Any, found: dict[str, Any], missing: str | None) -> np.ndarray | 
         is_source = (found["is_target"] != 1).to_numpy(bool, na_value=True)  # only these need one
         checked["sources"] = np.where(found["sources"].isna() & is_source, np.nan, 0)
     droppable = missing == "drop" and not issparse(X) and X.ndim <= 2
-    table = pd.DataFrame(X) if droppable else _no_gaps(X.shape[0])
+    table = pd.DataFrame(X) if droppable else np.empty((X.shape[0], 0), bool)
     return usable_rows({"X": table, **checked}, missing)
-
-
-def _is_whole(values: Any) -> bool:
-    dtype = getattr(values, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype.kind in "biu"
-
-
-def _no_gaps(n_rows: int) -> np.ndarray:
-    return np.broadcast_to(False, n_rows)
 
 
 def _recurring(given: Mapping[str, Any]) -> set[str]:

@@ -5,24 +5,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.sparse import issparse
 from scipy.special import logsumexp
 
 from jaxstat.conformal.estimator.classes import in_class_order
-from jaxstat.conformal.estimator.models import blocks
+from jaxstat.conformal.estimator.features import Features
+from jaxstat.conformal.estimator.models import blocks, take_rows
 from jaxstat.conformal.estimator.odds import Constant, CrossFitted, Logistic
 from jaxstat.conformal.estimator.samples import Sample
 from jaxstat.conformal.weighting import pool_sources
-from jaxstat.frontend.checks import check_same_scale
-from jaxstat.frontend.encoding import ColumnEncoding, encode_new
 from jaxstat.frontend.labels import encode_labels, readable
-from jaxstat.frontend.rows import usable_rows
 from jaxstat.frontend.runtime import Runtime
-from jaxstat.frontend.tables import Table, as_numbers, as_table, column_names, holds_numbers
 
-_MOST_COLUMNS = 100  # that the default model takes from X
-_OWNER = "the conformal predictor"
 # Few target rows say little about the tail, and sets undercover unless a new row keeps some mass of
 # its own. Adding these odds gives it at least a third of a target row's.
 _ADDED_ODDS = 0.5
@@ -93,8 +86,8 @@ class GivenWeights:
 class EstimatedWeights:
     """Classifiers of target against source: one for each class and source.
 
-    Each sees X and its class's column of ``summaries``, which come from the model's output. Under
-    posterior drift the weight depends on X through that output too.
+    Each sees X and its class's column of ``summaries``. With labelled target rows these follow the
+    score, so that the weights see a drift in y too. Otherwise they sum up the model's output.
     """
 
     exact = False
@@ -102,15 +95,20 @@ class EstimatedWeights:
     def __init__(
         self, runtime: Runtime, learner: Any, seed: int, sample: Sample, summaries: np.ndarray
     ) -> None:
-        self.features = _Features(sample.X, default=learner is None)
-        features, (names, codes) = self.features(sample.X), source_codes(sample)
-        fit: Callable = partial(Logistic, runtime)
+        # Labelled target rows show the shift in the score itself, so a wide X adds only noise.
+        labelled = sample.y is not None
+        guide = None if labelled else sample.is_target
+        self.features, (names, codes) = Features(), source_codes(sample)
+        features = self.features.learn(sample.X, guide, keep_wide=learner is not None)
+        fit: Callable = partial(Logistic, runtime, labelled)
         if learner is not None:
-            fit = partial(CrossFitted, runtime, learner, seed)
+            fit = partial(CrossFitted, runtime, labelled, learner, seed)
+        labels = sample.y if summaries.shape[1] > 1 else np.zeros(sample.n_rows)
+        self.tail = summaries[codes < 0].min(0, initial=np.inf)
         self.calibration = np.empty(sample.n_rows)
         self.models: list[list] = []
         for label in range(summaries.shape[1]):
-            rows = np.flatnonzero(sample.y == label)
+            rows = np.flatnonzero(labels == label)
             X, own = np.column_stack([features[rows], summaries[rows, label]]), codes[rows]
             present = [source for source in range(len(names)) if source in own]
             models: list = [Constant(own < 0)]
@@ -119,60 +117,18 @@ class EstimatedWeights:
             self.calibration[rows] = _against_all([model.fitted for model in models])
             self.models.append(models)
 
-    def __call__(self, sample: Sample, summaries: np.ndarray) -> np.ndarray:
-        """A column for each of the summaries'."""
-        features, logs = self.features(sample.X), np.empty(summaries.shape)
+    def __call__(self, sample: Sample, summaries: np.ndarray | None) -> np.ndarray:
+        """A column for each of the summaries'. Unknown ones count as the target's least."""
+        logs = np.empty((sample.n_rows, len(self.models)))
+        summaries = np.broadcast_to(self.tail if summaries is None else summaries, logs.shape)
         for rows in blocks(sample.n_rows, 4):
+            features = self.features(take_rows(sample.X, rows))
             for label, models in enumerate(self.models):
-                X = np.column_stack([features[rows], summaries[rows, label]])
+                X = np.column_stack([features, summaries[rows, label]])
                 logs[rows, label] = _against_all([model(X) for model in models])
         return np.logaddexp(logs, np.log(_ADDED_ODDS))
-
-
-def with_unlabelled(X: Any, X_target: Any) -> Sample:
-    """The source's rows, followed by the target's."""
-    is_target = np.arange(X.shape[0] + X_target.shape[0]) >= X.shape[0]
-    both = np.empty((len(is_target), 0))
-    if _is_table(X):
-        both = _stack(_as_table(X), _as_table(X_target))
-    return Sample(both, np.zeros(len(is_target), int), is_target=is_target)
-
-
-def _stack(X: Table, X_target: Table) -> pd.DataFrame:
-    X_target = ColumnEncoding(X, True, _OWNER).pick(X_target, "X_target")
-    X = pd.DataFrame(X)
-    X_target = pd.DataFrame(X_target).set_axis(X.columns, axis=1)
-    usable_rows({"X_target": X_target}, None)
-    numbers = [holds_numbers(column) for _, column in X.items()]
-    ours, theirs = (as_numbers(table.loc[:, numbers], "X_target") for table in (X, X_target))
-    check_same_scale(ours, theirs, np.array(column_names(X))[numbers].tolist(), "X_target")
-    return pd.concat([X, X_target], ignore_index=True)
 
 
 def _against_all(log_odds: list[np.ndarray]) -> np.ndarray:
     """The log odds of the target against all sources, from those against each."""
     return log_odds[0] if len(log_odds) == 1 else -logsumexp(-np.array(log_odds), axis=0)
-
-
-def _is_table(X: Any) -> bool:
-    return not issparse(X) and (X.ndim == 2 or (X.ndim == 1 and X.dtype.kind in "iuf"))
-
-
-def _as_table(X: Any) -> Any:
-    return as_table(np.asarray(X)[:, None] if X.ndim == 1 else X, "X")
-
-
-class _Features:
-    """X as numbers. Text, images and, by default, wide tables give no columns."""
-
-    def __init__(self, X: Any, default: bool) -> None:
-        self.encoding = None
-        table = _as_table(X) if _is_table(X) else np.empty((0, 0))
-        if table.shape[1] and not (default and table.shape[1] > _MOST_COLUMNS):
-            self.encoding = ColumnEncoding(table, True, _OWNER, lenient=True)
-            self.encoding.learn([table])
-
-    def __call__(self, X: Any) -> np.ndarray:
-        if self.encoding is None:
-            return np.empty((X.shape[0], 0))
-        return encode_new(self.encoding, _as_table(X))
