@@ -1,4 +1,4 @@
-"""Extreme value mixtures: the paper's rows, the choice of threshold, and the intervals' coverage."""
+"""Extreme value mixtures: the paper's rows, the choice of threshold, and coverage."""
 
 import numpy as np
 import pandas as pd
@@ -60,7 +60,7 @@ def thresholds(n_replications, device):
     ):
         for name, design in all_designs(n).items():
             truth, errors = design.quantile(1 - 0.1 / n), {}
-            for rule in ("average", "profile", "local")[: 3 if n < 50_000 else 2]:
+            for rule in ("average", "profile", "local")[: 3 if n == 500 else 2]:
                 levels = [
                     fit.return_level(10 * n)
                     for fit in fits(design, count, threshold=rule, device=device)

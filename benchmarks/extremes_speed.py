@@ -75,11 +75,11 @@ def scipy_loop(data, *, n_draws=0):
         if not n_draws:
             return scipy_profile(values, counts, thresholds)
         rng = np.random.default_rng(np.zeros(2, np.uint32))
-        resamples = rng.multinomial(len(x), counts[::-1] / len(x), PEER_DRAWS)[:, ::-1]
-        return np.array([scipy_profile(values, drawn, thresholds) for drawn in resamples])
+        resamples = rng.multinomial(len(x), counts[::-1] / len(x), min(n_draws, PEER_DRAWS))
+        return np.array([scipy_profile(values, drawn[::-1], thresholds) for drawn in resamples])
 
     answer, seconds = timed(run)
-    return answer, seconds * (n_draws / PEER_DRAWS if n_draws else 1)
+    return answer, seconds * max(n_draws / PEER_DRAWS, 1)
 
 
 def relative_difference(answer, expected):

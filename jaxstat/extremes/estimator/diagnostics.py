@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxstat.extremes.estimator.fitted import Fitted
 from jaxstat.extremes.estimator.intervals import MixtureBootstrap
-from jaxstat.extremes.estimator.method import DEFAULT
+from jaxstat.extremes.estimator.method import DEFAULT, profile_table
 from jaxstat.extremes.estimator.sample import Tally
 from jaxstat.frontend.options import check_level
 from jaxstat.frontend.plots import new_axes
@@ -46,9 +46,7 @@ class Diagnostics(Fitted):
         """The shape, and scale − shape · threshold. Both are flat where the tail is Pareto."""
         tally = self._tally(alpha)
         method = self._method if self._method.n_thresholds > 1 else DEFAULT
-        fits = method.profile_table(
-            tally, method.run(self._runtime(), [method.prepare(tally).sample])
-        )
+        fits = profile_table(tally, method.run(self._runtime(), [method.prepare(tally).sample]))
         u, (count, scale, shape) = (
             fits.index,
             fits[["n_exceedances", "tail_scale", "tail_shape"]].T.to_numpy(),

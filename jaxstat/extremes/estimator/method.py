@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -101,20 +102,6 @@ class Method:
         floats = max(3 * self.n_thresholds * n_largest, 40 * size)
         return run_each(runtime, program, stacked, (), floats_each=floats)
 
-    @staticmethod
-    def profile_table(tally: Tally, estimate: Estimate) -> pd.DataFrame:
-        """The first sample's fit at each threshold, less those that failed."""
-        fits, shares = jax.tree.map(lambda values: values[0], (estimate.profile, estimate.shares))
-        table = pd.DataFrame(
-            {"n_exceedances": tally.n_above(fits.law.threshold)[0], "loglik": fits.loglik}
-            | {"weight": shares}
-            | {name: values for name, values in fits.law._asdict().items() if values is not None}
-        )
-        by_threshold = (
-            table[np.isfinite(fits.loglik)].drop(columns="zero_mass").groupby("threshold")
-        )
-        return by_threshold.max()
-
     def _thresholds(self, tally: Tally) -> np.ndarray:
         n = tally.counts[:-1].sum()
         if self.given is not None:
@@ -134,6 +121,23 @@ class Method:
 
 
 DEFAULT = Method("average", True, False, None, 25, None)
+
+
+def profile_table(tally: Tally, estimate: Estimate) -> pd.DataFrame:
+    """The first sample's fit at each threshold, less those that failed or are repeats."""
+    fits, shares = jax.tree.map(itemgetter(0), (estimate.profile, estimate.shares))
+    thresholds = fits.law.threshold
+    kept = np.isfinite(fits.loglik) & (np.diff(thresholds, append=np.inf) > 0)
+    columns = {
+        "n_exceedances": tally.n_above(thresholds)[0],
+        "loglik": fits.loglik,
+        "weight": np.bincount(np.searchsorted(thresholds, thresholds, "right") - 1, shares),
+        **fits.law._replace(zero_mass=None, threshold=None)._asdict(),
+    }
+    return pd.DataFrame(
+        {name: values[kept] for name, values in columns.items() if values is not None},
+        pd.Index(thresholds[kept], name="threshold"),
+    )
 
 
 def _estimate(sample: Sample, *, rule: str, **options: Any) -> Estimate:

@@ -13,7 +13,7 @@ from jaxstat.extremes import Mixture
 from jaxstat.extremes.estimator.data import Observed
 from jaxstat.extremes.estimator.diagnostics import Diagnostics
 from jaxstat.extremes.estimator.measures import quiet
-from jaxstat.extremes.estimator.method import Method
+from jaxstat.extremes.estimator.method import Method, profile_table
 from jaxstat.extremes.estimator.sample import Tally
 from jaxstat.frontend.options import check_choice
 from jaxstat.frontend.rows import MISSING
@@ -104,7 +104,7 @@ class ExtremeValueMixture(Diagnostics):
         self.params_ = np.array([getattr(self.law_, name) for name in self.param_names_])
         self.threshold_ = self.law_.threshold
         self.n_exceedances_ = int(tally.n_above(self.threshold_)[0])
-        self.profile_ = method.profile_table(tally, estimate)
+        self.profile_ = profile_table(tally, estimate)
         self.loglik_ = float(estimate.fit.loglik[0])
         n_free = len(self.params_) - method.continuous - (method.rule == "fixed")
         self.aic_ = 2 * n_free - 2 * self.loglik_
