@@ -2,6 +2,7 @@
 
 CVXPY has one variable for each edge, and its problem is built once and warm-started. SCS gets the
 best of several starting scales, and the loosest power of ten at which its answers agree to 1e-6.
+A single matrix takes its batch's settings.
 """
 
 from functools import partial
@@ -19,13 +20,13 @@ def uniform_targets(rng, n, p):
 
 def graph_data(seed, *, n, p, density, mean=None, share=None):
     """``share`` sets the mean as a share of the largest feasible one."""
-    import jaxstat
     from jaxstat.correlation.designs import erdos_renyi
+    from jaxstat.correlation.estimator.nearest import largest_mean_correlation
 
     rng = np.random.default_rng(seed)
     edges = erdos_renyi(p, density, rng)
     if share:
-        mean = share * jaxstat.largest_mean_correlation(edges).lower
+        mean = share * largest_mean_correlation(edges).lower
     return uniform_targets(rng, n, p), edges, mean
 
 
@@ -78,7 +79,7 @@ def statsmodels_nearest(data):
     """It never detects convergence here, so it gets just enough iterations to agree."""
     from statsmodels.stats.correlation_tools import corr_nearest
 
-    return timed(corr_nearest, data[0], n_fact=60 / len(data[0]))
+    return timed(corr_nearest, data[0], n_fact=40 / len(data[0]))
 
 
 def numpy_newton(data):
@@ -120,9 +121,9 @@ CASES = [
     graph_case("one", n=1, p=51, density=0.5, mean=0.2, eps=1e-7, rounds=5),
     graph_case("small-batch", n=100, p=10, density=0.5, mean=0.2, eps=1e-7),
     graph_case("small-one", n=1, p=10, density=0.5, mean=0.2, eps=1e-7, rounds=5),
-    graph_case("large", n=2, p=200, density=0.5, mean=0.1, eps=1e-7, scale=3.0),
+    graph_case("large", n=2, p=200, density=0.5, mean=0.1, eps=1e-6, scale=3.0),
     graph_case("sparse", n=10, p=51, density=0.1, mean=0.2, eps=1e-8, scale=0.3),
-    graph_case("tight", n=10, p=51, density=0.5, share=0.98, eps=1e-8, scale=3.0),
+    graph_case("tight", n=10, p=51, density=0.5, share=0.98, eps=1e-9, scale=3.0),
     *(
         Case(
             f"correlation-plain-{p}",

@@ -10,7 +10,7 @@ from jaxstat.correlation.newton import minimise
 from jaxstat.engine.linalg import after
 from jaxstat.engine.precision import epsilon, full_precision
 
-_GROWTH, _MAX_ROUNDS, _STEPS_A_ROUND = 2, 24, 30
+_GROWTH, _MAX_ROUNDS, _STEPS_A_ROUND, _PRODUCTS_A_STEP = 2, 24, 30, 500
 
 
 class MeanBounds(NamedTuple):
@@ -42,7 +42,7 @@ def largest_mean(edges: Array, tolerance: Array | float = 1e-5) -> MeanBounds:
         pull = last.pull * adjacency
         problem = Problem(identity + last.entries + pull, adjacency, jnp.full_like(lower, -2))
         accuracy = jnp.maximum(0.2 * (upper - lower), eps**0.56)
-        solution = minimise(problem, last.multiplier, accuracy, _STEPS_A_ROUND)
+        solution = minimise(problem, last.multiplier, accuracy, _STEPS_A_ROUND, _PRODUCTS_A_STEP)
         entries, certificate = solution.positive * adjacency, solution.multiplier + pull
         depth = _top_eigenvalue(-entries)
         height = _top_eigenvalue(after(depth, certificate))

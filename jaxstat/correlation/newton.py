@@ -11,8 +11,6 @@ from jaxstat.correlation.dual import Problem, Spectrum, conjugate_gradients, nor
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.status import Status, status_of
 
-_MAX_PRODUCTS = 500  # with the Hessian, in one Newton step
-
 
 class Iterate(NamedTuple):
     """The last accepted point, and the step to try from it."""
@@ -29,11 +27,16 @@ class Iterate(NamedTuple):
 
 
 def minimise(
-    problem: Problem, start: Array, tolerance: Array | float, max_steps: Array | int
+    problem: Problem,
+    start: Array,
+    tolerance: Array | float,
+    max_steps: Array | int,
+    max_products: int,
 ) -> Iterate:
     """Step until the constraints' residual is within ``tolerance``, or they are proved infeasible.
 
-    The line search shares the one loop, so the eigendecomposition is compiled once.
+    A step takes at most ``max_products`` with the Hessian. The line search shares the one loop, so
+    the eigendecomposition is compiled once.
     """
     target, eps = problem.target, epsilon(problem.target)
     p = len(target)
@@ -66,7 +69,7 @@ def minimise(
             problem.hessian(blurred, binds),
             -gradient,
             jnp.maximum(accuracy, 0.3 * tolerance / size),
-            jnp.where(descends & ~ended, _MAX_PRODUCTS, 0),
+            jnp.where(descends & ~ended, max_products, 0),
         )
         # ν stays at or above zero: a step stops there, and from there may only raise it.
         rise = problem.edge_mean(direction)

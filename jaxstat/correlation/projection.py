@@ -20,7 +20,7 @@ from jaxstat.correlation.newton import minimise
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.status import Status, status_of
 
-_MAX_PRODUCTS = 5000  # with the Hessian, for a derivative
+_MAX_PRODUCTS = 2500  # with the Hessian, in one linear solve
 
 
 class Nearest(NamedTuple):
@@ -84,7 +84,7 @@ def _solve(problem: Problem, max_steps: Array | int) -> _Solution:
     tolerance = epsilon(problem.target) ** 0.56 * max(1, len(problem.target) / 64)
     shortfall = jnp.maximum(problem.min_mean - problem.edge_mean(problem.target), 0)
     start = problem.restrict(shortfall * problem.adjacency, True)
-    last = minimise(problem, start, tolerance, max_steps)
+    last = minimise(problem, start, tolerance, max_steps, _MAX_PRODUCTS)
     return _Solution(last.positive, last.multiplier, last.binds, last.status, last.n_steps)
 
 
@@ -107,5 +107,5 @@ def _solve_jvp(primals: tuple, tangents: tuple) -> tuple[_Solution, _Solution]:
 
     violation = restrict(derivative(change.target) - change.min_mean * problem.adjacency)
     multiplier = restrict(lax.custom_linear_solve(hessian, -violation, solve, symmetric=True))
-    constant = (np.zeros((), jax.dtypes.float0),) * 3
+    constant: tuple = (np.zeros((), jax.dtypes.float0),) * 3
     return solution, _Solution(derivative(change.target + multiplier), multiplier, *constant)

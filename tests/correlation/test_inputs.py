@@ -37,7 +37,11 @@ def through_a_file(table):
         lambda T, A: (frame(T), nx.cycle_graph(4)),
         lambda T, A: (frame(T).loc[SHUFFLED], frame(A).loc[NAMES[::-1], SHUFFLED]),
         lambda T, A: (frame(T, [1, 0, 2, 3]), nx.cycle_graph([1, 0, 2, 3])),
-        lambda T, A: (through_a_file(frame(T, [7, 5, 6, 8]).loc[[5, 6, 7, 8]]), A),
+        lambda T, A: (frame(T, [1, 0, 2, 3]), A),
+        lambda T, A: (
+            through_a_file(frame(T, [7, 5, 6, 8]).sort_index()),
+            nx.cycle_graph([7, 5, 6, 8]),
+        ),
         lambda T, A: (pl.DataFrame(T, NAMES), RING),
         lambda T, A: (pl.from_pandas(frame(T).loc[SHUFFLED].reset_index()), RING),
         lambda T, A: (frame(T).where(A).astype("Float64"), A),

@@ -93,6 +93,8 @@ def test_largest_mean():
     ):
         lower, upper = largest_mean_correlation(graph, min_eigenvalue=0.2)
         assert upper - 1e-5 <= lower <= 0.8 * exact <= upper
+    lower, upper = largest_mean_correlation(nx.path_graph(8), tolerance=0.1)
+    assert 1e-5 < upper - lower <= 0.1
     graphs = [designs.erdos_renyi(8, density, 2) for density in (0.3, 0.6)]
     for edges, lower, upper in zip(graphs, *largest_mean_correlation(graphs), strict=True):
         problem, _, matrix = conic_programme(edges, None)

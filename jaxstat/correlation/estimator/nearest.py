@@ -15,7 +15,7 @@ from jaxstat.correlation.estimator.result import Correlations
 from jaxstat.correlation.estimator.solving import bracket, project
 from jaxstat.correlation.estimator.squares import Squares, read_squares
 from jaxstat.correlation.feasibility import MeanBounds
-from jaxstat.frontend.options import check_choice, check_count
+from jaxstat.frontend.options import check_choice, check_count, check_non_negative
 from jaxstat.frontend.runtime import Runtime
 
 
@@ -66,15 +66,17 @@ def largest_mean_correlation(
     graph: Any,
     *,
     min_eigenvalue: float = 0.0,
+    tolerance: float = 1e-5,
     device: Any = None,
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> MeanBounds:
     """Bounds on the largest feasible ``min_mean``: ``lower`` is feasible, and none above ``upper``.
 
-    A stack of graphs gives arrays.
+    The search aims to bring them within ``tolerance``. A stack of graphs gives arrays.
     """
     check_floor(min_eigenvalue)
-    graphs = read_graph(graph)
-    bounds = bracket(Runtime(device, batch_size, progress), graphs.values, min_eigenvalue)
+    check_non_negative("tolerance", tolerance)
+    graphs, runtime = read_graph(graph), Runtime(device, batch_size, progress)
+    bounds = bracket(runtime, graphs.values, min_eigenvalue, tolerance)
     return bounds if graphs.stacked else MeanBounds(*(end.item() for end in bounds))

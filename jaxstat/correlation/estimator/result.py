@@ -130,10 +130,10 @@ class Correlations(Report):
             if name == "unfinished" and self.target is not None:
                 notes[category] += " Raise max_steps."
             if not np.isnan(lower).all():
-                # Rounded outwards, so that the lower end can be used as printed.
+                # Rounded outwards, so that they remain bounds.
                 ends = np.floor(1e6 * np.nanmin(lower)), np.ceil(1e6 * np.nanmax(upper))
                 notes[category] += (
                     f" The largest feasible min_mean lies between {ends[0] / 1e6:g} and "
-                    f"{ends[1] / 1e6:g}; see max_mean."
+                    f"{ends[1] / 1e6:g}. Ask for 1% less than that, since solves slow down near it."
                 )
         return notes

@@ -11,6 +11,7 @@ from jaxstat.engine.status import Status
 from jaxstat.frontend.runtime import Program, Runtime
 
 _WORTH_A_TRIAL = 32  # matrices
+_FINE_UP_TO = 100  # nodes, beyond which a failure's bracket would cost far more than its solve
 
 
 def project(
@@ -37,8 +38,9 @@ def project(
         )
         lower, upper = np.full((2, len(status)), np.nan)
         if (asked := (status != Status.CONVERGED) & (means > 0)).any():
+            graphs = edges[asked] if len(edges) > 1 else edges
             lower[asked], upper[asked] = bracket(
-                runtime, edges[asked] if len(edges) > 1 else edges, floor
+                runtime, graphs, floor, 1e-5 if p <= _FINE_UP_TO else 1e-3
             )
             status[upper < means] = Status.DIVERGED
             upper = np.where(status == Status.DIVERGED, np.minimum(upper, means), upper)
@@ -51,9 +53,9 @@ def project(
     return solve(targets)
 
 
-def bracket(runtime: Runtime, edges: np.ndarray, floor: float) -> MeanBounds:
+def bracket(runtime: Runtime, edges: np.ndarray, floor: float, tolerance: float) -> MeanBounds:
     """The bounds on each graph's largest mean, under an eigenvalue floor."""
-    bounds = run_stacks(runtime, Program.of(_largest_mean), (pad_nodes(edges),))
+    bounds = run_stacks(runtime, Program.of(_largest_mean), (pad_nodes(edges),), float(tolerance))
     return MeanBounds(*((1 - floor) * end for end in bounds))
 
 
@@ -61,5 +63,5 @@ def _nearest(problem: tuple[Array, Array, Array], floor: Array, max_steps: Array
     return nearest(*problem, floor, max_steps=max_steps)
 
 
-def _largest_mean(problem: tuple[Array]) -> MeanBounds:
-    return largest_mean(*problem)
+def _largest_mean(problem: tuple[Array], tolerance: Array) -> MeanBounds:
+    return largest_mean(*problem, tolerance)

@@ -21,6 +21,7 @@ class Squares(NamedTuple):
     values: np.ndarray  # (n, p, p)
     labels: pd.Index  # a RangeIndex where the nodes have no names
     stacked: bool  # whether the user gave a stack, even of one
+    bare: bool = False  # an array, whose rows have no labels, not even numbers
 
     @property
     def named(self) -> bool:
@@ -36,7 +37,7 @@ class Squares(NamedTuple):
         if ours.equals(theirs):
             return self._replace(labels=theirs)
         absent, extra = theirs.difference(ours, sort=False), ours.difference(theirs, sort=False)
-        if not len(absent) and not len(extra):
+        if not (self.bare or len(absent) or len(extra)):
             order = ours.get_indexer(theirs)
             return self._replace(values=self.values[:, order[:, None], order], labels=theirs)
         if self.named and other.named:
@@ -62,8 +63,9 @@ def read_squares(given: Any, argument: str) -> Squares:
     if isinstance(given, list | tuple) and given and _is_whole_matrix(given[0]):
         first, *rest = (read_squares(one, argument) for one in given)
         rest = [one.matched_to(first, f"a later {argument}", "the first") for one in rest]
-        return Squares(np.concatenate([one.values for one in (first, *rest)]), first.labels, True)
-    labels = None
+        values = np.concatenate([one.values for one in (first, *rest)])
+        return first._replace(values=values, stacked=True)
+    labels, bare = None, not (_is_networkx(given) or hasattr(given, "columns"))
     if _is_networkx(given):
         _check_shape((len(given),) * 2, argument)
         # Numbered nodes stand for positions, in whatever order they were added.
@@ -80,7 +82,7 @@ def read_squares(given: Any, argument: str) -> Squares:
     _check_shape(values.shape, argument)
     p = values.shape[-1]
     labels = pd.RangeIndex(p) if labels is None else labels
-    return Squares(values.reshape(-1, p, p), labels, values.ndim == 3)
+    return Squares(values.reshape(-1, p, p), labels, values.ndim == 3, bare)
 
 
 def _read_frame(frame: pd.DataFrame, argument: str) -> tuple[pd.DataFrame, pd.Index | None]:
@@ -90,9 +92,10 @@ def _read_frame(frame: pd.DataFrame, argument: str) -> tuple[pd.DataFrame, pd.In
     _check_shape(frame.shape, argument)
     rows, columns = frame.index, frame.columns
     if not rows.equals(columns):
-        order = columns.astype(str).get_indexer(rows.astype(str))  # a file's header is text
+        order = columns.map(str).get_indexer(rows.map(str))  # a file's header is text
         if np.array_equal(np.sort(order), np.arange(len(rows))):
             frame = frame.iloc[order.argsort()]
+            columns = frame.index
         elif not has_names(frame):
             return frame, None if isinstance(rows, pd.RangeIndex) or not rows.is_unique else rows
         elif not isinstance(rows, pd.RangeIndex):
