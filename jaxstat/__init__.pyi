@@ -37,6 +37,7 @@ from .dro.estimator.regression.drol import DRoL as DRoL
 from .dro.estimator.regression.maximin import MaximinRegression as MaximinRegression
 from .error_rate.estimator.interval import error_interval as error_interval
 from .extremes.estimator.mixture import ExtremeValueMixture as ExtremeValueMixture
+from .frontend.cache import cache_compilations as cache_compilations
 from .frontend.coverage import coverage as coverage
 from .frontend.sandwich import HAC as HAC
 from .frontend.statistic import bootstrap as bootstrap

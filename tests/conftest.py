@@ -14,9 +14,10 @@ jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(200_000, 50, 100)
 QUICK = "--xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
 OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+jax.config.update("jax_num_cpu_devices", 4)  # for the tests that ask for device="cpu"
 with pytest.MonkeyPatch.context() as patch:
     patch.setenv("XLA_FLAGS", QUICK + OLD_EMITTERS, prepend=" ")
-    jax.devices()  # reads the flags
+    jax.config.update("jax_default_device", jax.devices()[0])  # this reads the flags
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

@@ -4,6 +4,7 @@ Both the union and the profile interval start here. Since Σγ = 1, the equation
 Σ γ_l (μ_l + g) = 0, and ε_l is the sampling error of its term μ_l + g.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -116,13 +117,18 @@ def traces(inverse_hessian: Array, sampling: Array) -> Array:
 
 
 def solve_at(
-    gamma: Array, expansion: Expansion, partition: Partition, *, careful: bool
+    gamma: Array,
+    expansion: Expansion,
+    partition: Partition,
+    *,
+    careful: bool,
+    float32: bool = False,
 ) -> Solution:
     """The coefficients for given weights and the estimated moments; NaN unless they converge.
 
-    A quick solve may end UNFINISHED. A careful one uses damped Newton.
+    A quick solve may end UNFINISHED. A careful one uses damped Newton, and ignores ``float32``.
     """
-    solve = _solve_carefully if careful else _solve_quickly
+    solve = _solve_carefully if careful else partial(_solve_quickly, float32=float32)
     theta, status = solve(*lax.stop_gradient((gamma, expansion, partition)))
     converged = status == Status.CONVERGED.value
     # A failed draw is differentiated at the fit, so that it cannot spoil the others' derivatives.
@@ -132,7 +138,9 @@ def solve_at(
     return Solution(jnp.where(converged, theta, jnp.nan), status)
 
 
-def _solve_quickly(gamma: Array, expansion: Expansion, partition: Partition) -> Solution:
+def _solve_quickly(
+    gamma: Array, expansion: Expansion, partition: Partition, float32: bool
+) -> Solution:
     """BFGS from second-order guesses of the solution and of its inverse Hessian."""
     mixed = expansion.moments @ gamma
     shift = gamma - expansion.gamma
@@ -146,6 +154,7 @@ def _solve_quickly(gamma: Array, expansion: Expansion, partition: Partition) -> 
         expansion.inverse_hessian + bend,
         expansion.hessian,
         rough_steps=1,
+        float32=float32,
         tolerance=max(2e-6, 100 * epsilon(gamma)),
     )
 

@@ -102,13 +102,14 @@ def refit(
     max_steps: int | Array = 25,
     rough_steps: int | Array = 0,
     symmetric: bool = True,
+    float32: bool = False,
 ) -> Solution:
     """Find a zero of ``gradient`` by BFGS, from a nearby fit and its inverse Hessian.
 
     There is no line search, so under ``vmap`` an iteration costs one batched gradient. Send what
     does not converge to a damped solver. Equations that are not a gradient, and so not
     ``symmetric``, get Broyden's update. ``rough_steps`` first improve the start in float32, for a
-    ``gradient`` that computes in the dtype of its argument.
+    ``gradient`` that computes in the dtype of its argument. With ``float32`` every step does.
 
     It stops once the error left after the last step, judged from how fast the steps shrink, is
     below ``tolerance`` in the norm √(x'·metric·x).
@@ -118,9 +119,12 @@ def refit(
     def squared_norm(step: Array) -> Array:
         return step @ (metric @ step)
 
+    def rough_gradient(params: Array) -> Array:
+        return gradient(params.astype(jnp.float32)).astype(init.dtype)
+
     def advance(state: tuple) -> tuple:
         count, params, last_slope, last_step, inverse, _ = state
-        slope = gradient(params)
+        slope = rough_gradient(params) if float32 else gradient(params)
         inverse = update(inverse, last_step, slope - last_slope)
         step = -_apply(inverse, slope)
         # A collapsed BFGS matrix takes small steps too, so the first matrix must agree.
@@ -133,7 +137,7 @@ def refit(
         return (count < max_steps) & ~converged & jnp.isfinite(params.sum())
 
     def rough_step(_: Array, state: tuple) -> tuple:
-        slope = gradient(state[0].astype(jnp.float32)).astype(init.dtype)
+        slope = rough_gradient(state[0])
         step = -_apply(inverse_hessian, slope)
         return state[0] + step, slope, step
 

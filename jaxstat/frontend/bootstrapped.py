@@ -1,9 +1,9 @@
 """The result of a bootstrap, and its intervals."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,13 @@ def check_draws(n_draws: int, n_values: int) -> None:
     check_memory(f"{n_draws:,} draws", n_draws * n_values, "Lower n_draws.")
 
 
+def more_draws(n_made: int, n_draws: int, n_values: int) -> int:
+    """Check the argument of an ``extend``, and return the new total."""
+    check_count("n_draws", n_draws)
+    check_draws(n_made + n_draws, n_values)
+    return n_made + n_draws
+
+
 @dataclass(repr=False)
 class Bootstrap(Report):
     """Draws of an estimate under random row weights.
@@ -39,7 +46,9 @@ class Bootstrap(Report):
     draws: pd.DataFrame
     scheme: Scheme
     _contributions: Callable[[], np.ndarray]  # (rows, m), for BCa and studentised intervals
-    _draw_stderr: Callable[[], np.ndarray] | None  # (draws, m); None if the draws are not refits
+    _draw_stderr: Callable[[int], np.ndarray] | None  # of the first draws, if they are refits
+    _: KW_ONLY
+    _first: Callable[[int], np.ndarray] | None = None  # the first draws, however many are asked for
 
     def __post_init__(self) -> None:
         self._solved = np.isfinite(self.draws.to_numpy()).all(1)
@@ -66,6 +75,12 @@ class Bootstrap(Report):
     @property
     def stderr(self) -> pd.Series:
         return self.draws[self._solved].std()
+
+    def extend(self, n_draws: int) -> Self:
+        """A result with ``n_draws`` more draws, as if they had been asked for at the start."""
+        assert self._first is not None
+        values = self._first(more_draws(len(self.draws), n_draws, self.draws.shape[1]))
+        return replace(self, draws=pd.DataFrame(values, columns=self.draws.columns))
 
     def conf_int(
         self, alpha: float = 0.05, *, method: str = "percentile", alternative: str = "two-sided"
@@ -148,7 +163,7 @@ class Bootstrap(Report):
             raise ValueError(
                 "A studentized interval needs a statistic that is smooth in the weights."
             )
-        return stderr, self._draw_stderr()
+        return stderr, self._draw_stderr(len(self.draws))
 
     def _bca_levels(self, draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """(2, m) levels at which to read the draws."""

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,6 +40,17 @@ class Coverage(Report):
     upper: Mapping[str, np.ndarray]
     errors: Mapping[int, str]  # the message of each replication that failed
     alpha: float
+    _study: Callable[[int, "Coverage"], "Coverage"] | None
+
+    def extend(self, n_replications: int) -> "Coverage":
+        """A study with ``n_replications`` more, as if they had been asked for at the start."""
+        check_count("n_replications", n_replications)
+        if self._study is None:
+            raise ValueError("An unpickled study has no design, and so cannot be extended.")
+        return self._study(len(self.estimates) + n_replications, self)
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"_study": None}  # designs and intervals are often lambdas
 
     @property
     def n_failed(self) -> int:
@@ -99,18 +111,42 @@ def coverage(
     check_count("n_replications", n_replications)
     check_count("batch_size", batch_size)
     check_level("alpha", alpha)
-    intervals = intervals or {"default": lambda fit: fit}
+    intervals, key = intervals or {"default": lambda fit: fit}, as_key(random_state)
+    settings = design, clone(estimator, safe=False), alpha, intervals, key, batch_size, progress
+    return _study(*settings, n_replications, None)
+
+
+def _study(
+    design: Design,
+    estimator: Any,
+    alpha: float,
+    intervals: Mapping[str, Callable[[Any], Any]],
+    key: np.ndarray,
+    batch_size: int,
+    progress: bool | None,
+    n_replications: int,
+    earlier: Coverage | None,
+) -> Coverage:
+    """Run the replications that ``earlier`` does not hold."""
     truth = np.asarray(design.truth, float).ravel()
-    seeds = np.random.SeedSequence(as_key(random_state).tolist()).spawn(n_replications)
+    seeds = np.random.SeedSequence(key.tolist()).spawn(n_replications)
     estimates = np.full((n_replications, len(truth)), np.nan)
     ends = {name: np.full((2, *estimates.shape), np.nan) for name in intervals}
     errors: dict[int, str] = {}
-    names = None
+    names, done = None, 0
+    if earlier is not None:
+        names, done, errors = earlier.truth.index, len(earlier.estimates), dict(earlier.errors)
+        estimates[:done] = earlier.estimates
+        for name, pair in ends.items():
+            pair[:, :done] = earlier.lower[name], earlier.upper[name]
 
-    with warnings.catch_warnings(), progress_bar(progress, n_replications, "replications") as bar:
+    with (
+        warnings.catch_warnings(),
+        progress_bar(progress, n_replications - done, "replications") as bar,
+    ):
         warnings.simplefilter("ignore", DataWarning)
         warnings.simplefilter("ignore", ConvergenceWarning)
-        for start in range(0, n_replications, batch_size):
+        for start in range(done, n_replications, batch_size):
             batch = dict(enumerate(seeds[start : start + batch_size], start))
             for number, fit in _fit_all(design, estimator, batch, batch_size, errors).items():
                 if np.size(fit.params_) != len(truth):
@@ -129,7 +165,8 @@ def coverage(
     if errors:
         warn(f"{len(errors)} of {n_replications} replications failed, and count as misses.")
     lower, upper = ({name: pair[side] for name, pair in ends.items()} for side in (0, 1))
-    return Coverage(pd.Series(truth, names), estimates, lower, upper, errors, alpha)
+    again = partial(_study, design, estimator, alpha, intervals, key, batch_size, progress)
+    return Coverage(pd.Series(truth, names), estimates, lower, upper, errors, alpha, again)
 
 
 def _fit_all(

@@ -1,14 +1,17 @@
-"""The one loop that feeds draws to the devices: batches, sharding, progress and second tries."""
+"""Running a program over draws or other items: batch sizes, second tries, and runs that grow."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm import tqdm
 
 from jaxstat import engine
+from jaxstat.frontend.batches import count_cores, in_batches
+from jaxstat.frontend.machines import share_out
 from jaxstat.frontend.runtime import Program, Runtime, wrap_key
 
 # Bytes for a batch's busiest array (on a CPU, the cache) and for all that it holds; the most draws.
@@ -16,22 +19,39 @@ _CPU_BUDGET, _GPU_BUDGET = (4e6, 6e8, 256), (1e9, 8e9, 1024)
 _RETRY_BATCH = 8
 
 
+@dataclass
+class Made:
+    """The draws that a run has made so far, so that extending it repeats none."""
+
+    count: int = 0
+    stacked: Any = None
+
+    def first(self, n_draws: int, make: Callable[[range], Any]) -> Any:
+        """Copies of the first draws. ``make`` stacks those with the given ids."""
+        if n_draws > self.count:
+            parts = [self.stacked] * bool(self.count) + [make(range(self.count, n_draws))]
+            self.stacked = jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+            self.count = n_draws
+        return jax.tree.map(lambda whole: whole[:n_draws].copy(), self.stacked)
+
+
 def run_draws(
     runtime: Runtime,
     draw: Program,
     key: np.ndarray,
-    n_draws: int,
+    draws: int | range,
     args: tuple,
     *,
     retry: Program | None = None,
     **sizes: Any,
 ) -> Any:
-    """Stack ``draw(key, *args)`` over the draws. The options are those of ``run_each``."""
+    """Stack ``draw(key, *args)`` over a count or a range of draws, with ``run_each``'s options."""
     first, second = (
         None if one is None else Program.of(_draw, hot=one.hot, draw=one) for one in (draw, retry)
     )
     assert first is not None
-    ids = np.arange(n_draws, dtype=np.uint32)
+    span = draws if isinstance(draws, range) else range(draws)
+    ids = np.arange(span.start, span.stop, dtype=np.uint32)
     return run_each(runtime, first, ids, (key, *args), retry=second, **sizes)
 
 
@@ -53,12 +73,22 @@ def run_each(
     ``retry`` takes over the items whose ``status`` is not CONVERGED.
     """
     batch_size = runtime.batch_size or _batch_size(runtime, floats_each, floats_kept)
-    results = _in_batches(runtime, program, items, args, batch_size, label)
+
+    def run(program: Program, items: Any, batch_size: int, label: str) -> Any:
+        most_at_once = int(_CPU_BUDGET[1] / 8 / batch_size / (floats_each + floats_kept + 1))
+        threads = max(1, min(most_at_once, count_cores()))
+
+        def locally(items: Any) -> Any:
+            with progress_bar(runtime.progress, len(jax.tree.leaves(items)[0]), label) as bar:
+                return in_batches(runtime, program, items, args, batch_size, threads, bar.update)
+
+        with runtime.active():
+            return share_out(locally, items, args) if runtime.distributed else locally(items)
+
+    results = run(program, items, batch_size, label)
     if retry is not None and (failed := results.status != engine.Status.CONVERGED).any():
         batch_size = min(batch_size, _RETRY_BATCH) if runtime.on_cpu else batch_size
-        mended = _in_batches(
-            runtime, retry, jax.tree.map(itemgetter(failed), items), args, batch_size, "hard draws"
-        )
+        mended = run(retry, jax.tree.map(itemgetter(failed), items), batch_size, "hard draws")
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(mended), strict=True):
             whole[failed] = part
     return results
@@ -84,29 +114,6 @@ def _batch_size(runtime: Runtime, floats_each: int, floats_kept: int) -> int:
         int(np.clip(min(scratch / floats_each, kept / (floats_kept + 1)) / 8, 1, most)).bit_length()
         - 1
     )
-
-
-def _in_batches(
-    runtime: Runtime, program: Program, items: Any, args: tuple, batch_size: int, label: str
-) -> Any:
-    """Each device takes ``batch_size`` items at a time. Python runs in between, so Ctrl-C works."""
-    mesh = Mesh(np.array(runtime.devices), ("draws",), axis_types=(AxisType.Auto,))
-    everywhere, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("draws",)))
-    step = batch_size * len(runtime.devices)
-    batched = Program.of(_each, hot=program.hot, program=program)
-    parts, n_items = [], len(jax.tree.leaves(items)[0])
-    with runtime.active(), progress_bar(runtime.progress, n_items, label) as bar:
-        shared = jax.device_put(args, everywhere)
-        for start in range(0, n_items, step):
-            places = np.arange(start, start + step).clip(max=n_items - 1)
-            batch = jax.tree.map(itemgetter(places), items)
-            parts.append(runtime.run(batched, jax.device_put(batch, split), shared))
-            bar.update(min(step, n_items - start))
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n_items], *parts)
-
-
-def _each(items: jax.Array, args: tuple, *, program: Program) -> Any:
-    return jax.vmap(lambda item: program(item, *args))(items)
 
 
 def _draw(draw_id: jax.Array, key: jax.Array, *args: Any, draw: Program) -> Any:

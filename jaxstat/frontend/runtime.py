@@ -5,14 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr, subjaxprs
 
 from jaxstat.engine.precision import full_precision
 from jaxstat.frontend.options import check_choice, check_count
 from jaxstat.frontend.threads import one_blas_thread
+
+_LAPACK = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "schur", "svd", "triangular_solve"}
+_factorising: WeakKeyDictionary[Jaxpr, bool] = WeakKeyDictionary()
 
 
 class Program(NamedTuple):
@@ -41,6 +46,15 @@ class Runtime:
         self.devices = _find_devices(device)
         self.batch_size = batch_size
         self.progress = progress
+        # Naming devices one by one keeps the job to this process.
+        whole_platform = device is None or (isinstance(device, str) and ":" not in device)
+        self.distributed = whole_platform and jax.process_count() > 1
+
+    def replace(self, **settings: Any) -> Self:
+        """The same devices, with another ``batch_size`` or ``progress``."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self) | settings)
+        return other
 
     @property
     def on_cpu(self) -> bool:
@@ -48,7 +62,8 @@ class Runtime:
 
     @property
     def device_names(self) -> list[str]:
-        return name_devices(self.devices)
+        every = jax.devices(self.devices[0].platform) if self.distributed else self.devices
+        return name_devices(every)
 
     def __reduce__(self) -> tuple:
         """Devices do not pickle, and a result may be opened on a machine with others."""
@@ -63,6 +78,10 @@ class Runtime:
     def launch(self, program: Program, *args: Any) -> Any:
         """Set a program going, and return without waiting. Call it inside ``active``."""
         return _jitted(program, self.on_cpu)(*args)
+
+    def calls_lapack(self, program: Program, *args: Any) -> bool:
+        """Whether the program factorises a matrix on a CPU. Call it inside ``active``."""
+        return _factorises(_jitted(program, self.on_cpu).trace(*args).jaxpr.jaxpr)
 
     def start(self, program: Program, *args: Any) -> Any:
         """Run a program, and leave its results on the device for the next one."""
@@ -139,6 +158,13 @@ def _jitted(program: Program, on_cpu: bool) -> Any:
     return jax.jit(
         partial(full_precision(program.function), **dict(program.options)), compiler_options=options
     )
+
+
+def _factorises(jaxpr: Jaxpr) -> bool:
+    if (known := _factorising.get(jaxpr)) is None:
+        known = any(step.primitive.name in _LAPACK for step in jaxpr.eqns)
+        known = _factorising[jaxpr] = known or any(map(_factorises, subjaxprs(jaxpr)))
+    return known
 
 
 def _find_devices(device: Any) -> list:

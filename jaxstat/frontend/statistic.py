@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +13,15 @@ import pandas as pd
 
 from jaxstat.engine.resampling import Scheme
 from jaxstat.frontend.bootstrapped import Bootstrap, check_draws
-from jaxstat.frontend.draws import run_draws
+from jaxstat.frontend.draws import Made, run_draws
+from jaxstat.frontend.float32 import N_CHECKED, check_float32, wants_float32
 from jaxstat.frontend.free_data import number_arguments, read_data
 from jaxstat.frontend.options import check_choice
 from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key
 from jaxstat.frontend.schemes import read_scheme
-from jaxstat.frontend.tracing import blamed, trace_values
+from jaxstat.frontend.tracing import Traced, blamed, trace_values
 
 
 def bootstrap(
@@ -33,6 +34,7 @@ def bootstrap(
     strata: Any = None,
     block: int | str | None = None,
     missing: str = "raise",
+    dtype: Any = "float64",
     random_state: Any = 0,
     device: Any = None,
     batch_size: int | None = None,
@@ -42,10 +44,12 @@ def bootstrap(
 
     The statistic gets whole arrays, and returns any pytree of numbers. If it has a parameter named
     ``weights``, as ``jnp.average`` does, they go there; otherwise they come last. ``weights``,
-    ``strata`` and ``block`` are as in an estimator's ``bootstrap``, and ``groups`` are clusters.
+    ``strata``, ``block`` and ``dtype`` are as in an estimator's ``bootstrap``, and ``groups`` are
+    clusters.
     """
     check_choice("missing", missing, MISSING)
     runtime, key = Runtime(device, batch_size, progress), as_key(random_state)
+    float32 = wants_float32(dtype)
     with runtime.active():
         arrays, units = read_data(number_arguments(data), sample_weight, None, groups, missing)
         with blamed("statistic", "with the whole data, and then the rows' weights"):
@@ -61,10 +65,14 @@ def bootstrap(
     if not np.isfinite(functional.value).all():
         raise ValueError("statistic returns NaN or infinity on the data as they are.")
     scheme = read_scheme(units, weights, strata, block, functional.contributions)
-    draws = pd.DataFrame(functional.draws(key, n_draws, scheme), columns=names)
-    stderr = partial(functional.draws, key, n_draws, scheme, stderr=True)
+    first = partial(_first_draws, functional, key, scheme, float32, Made())
     return Bootstrap(
-        pd.Series(functional.value, names), draws, scheme, functional.contributions, stderr
+        pd.Series(functional.value, names),
+        pd.DataFrame(first(n_draws), columns=names),
+        scheme,
+        functional.contributions,
+        partial(functional.draws, key, scheme=scheme, stderr=True),
+        _first=first,
     )
 
 
@@ -95,13 +103,25 @@ class Functional:
         return self.expansion[1]
 
     def draws(
-        self, key: np.ndarray, n_draws: int, scheme: Scheme, stderr: bool = False
+        self, key: np.ndarray, draws: int | range, scheme: Scheme, stderr: bool = False
     ) -> np.ndarray:
         """(draws, m) values, or their own standard errors."""
         program = Program.of(_draw, hot=True, function=self.function, stderr=stderr)
         floats = self.floats_each * (len(self.expansion[0]) if stderr else 1)
         args = scheme, self.weights, self.args
-        return run_draws(self.runtime, program, key, n_draws, args, floats_each=floats)
+        return run_draws(self.runtime, program, key, draws, args, floats_each=floats)
+
+
+def _first_draws(
+    functional: Functional, key: np.ndarray, scheme: Scheme, float32: bool, made: Made, n_draws: int
+) -> np.ndarray:
+    if not float32:
+        return made.first(n_draws, partial(functional.draws, key, scheme=scheme))
+    narrow = replace(functional, function=cast(Traced, functional.function).in_float32())
+    draws = made.first(n_draws, partial(narrow.draws, key, scheme=scheme)).astype(float)
+    exact = functional.draws(key, min(N_CHECKED, n_draws), scheme)
+    check_float32(draws, exact, np.nanstd(draws, axis=0))
+    return draws
 
 
 def _value(weights: jax.Array, args: tuple, *, function: Callable) -> jax.Array:

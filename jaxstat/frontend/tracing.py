@@ -52,7 +52,19 @@ class Traced:
 
     def __call__(self, *inputs: Any) -> jax.Array:
         *own, captured = inputs
-        return jaxpr_as_fun(self._program.replace(consts=list(captured)))(*jax.tree.leaves(own))[0]
+        leaves = map(_cast, jax.tree.leaves(own), self._program.in_avals)
+        consts = list(map(_cast, captured, (one.aval for one in self._program.jaxpr.constvars)))
+        return jaxpr_as_fun(self._program.replace(consts=consts))(*leaves)[0]
+
+    def in_float32(self) -> "Traced":
+        """The same function, computing in float32. It takes the same ``captured`` arrays."""
+        narrow = object.__new__(Traced)
+        vars(narrow).update(vars(self))
+        with jax.enable_x64(False):
+            narrow._trace()
+        if list(map(np.shape, narrow.captured)) != list(map(np.shape, self.captured)):
+            raise ValueError('The function differs in float32. Use dtype="float64".')
+        return narrow
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -114,7 +126,7 @@ class _Flattened:
     def __call__(self, *inputs: Any) -> jax.Array:
         values = self.function(*inputs)
         self.names = path_names(values, "value")
-        return ravel_pytree(values)[0].astype(jnp.float64)
+        return ravel_pytree(values)[0].astype(float)
 
 
 def one_row(data: Any) -> Any:
@@ -135,6 +147,10 @@ def is_floating_array(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | np.generic | jax.Array) and jnp.issubdtype(
         leaf.dtype, jnp.floating
     )
+
+
+def _cast(value: Any, like: Any) -> Any:
+    return value if getattr(value, "dtype", None) == like.dtype else jnp.asarray(value, like.dtype)
 
 
 def _plain(constant: Any) -> Any:

@@ -46,10 +46,12 @@ def solve_again(
     tolerance: Array | float,
     *,
     careful: bool,
+    float32: bool = False,
 ) -> Solution:
     """θ under the multiplied weights, to ``tolerance`` standard errors; NaN unless it converges.
 
-    A quick solve may end UNFINISHED. A careful one uses damped Newton.
+    A quick solve may end UNFINISHED. A careful one uses damped Newton. ``float32`` suits a quick
+    solve of ``any_dtype`` equations.
     """
     fixed = lax.stop_gradient(anchor)
     if careful or equations.solver is not None:
@@ -65,6 +67,7 @@ def solve_again(
             max_steps=40,
             rough_steps=fixed.rough_steps if equations.any_dtype else 0,
             symmetric=equations.is_loss,
+            float32=float32,
         )
         # A draw that has lost the few rows behind a parameter has no gradient to show for it.
         informed = information.min() > 0.1

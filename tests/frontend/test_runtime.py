@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
-from jaxstat import CGDRO
+from jaxstat import CGDRO, MaximinRegression
 from jaxstat.dro import designs
 from jaxstat.frontend import tables
 from jaxstat.frontend.padding import capacity
@@ -67,24 +67,15 @@ def test_batch_size_changes_no_draw():
     assert_allclose(*(fit.conf_int() for fit in fits), atol=1e-4)  # the profile search's tolerance
 
 
-def test_four_devices_give_the_draws_of_one():
-    run_python(
-        "-c",
-        """
-import jax, numpy as np
-jax.config.update("jax_num_cpu_devices", 4)
-from jaxstat import CGDRO
-from tests.helpers import BINARY
-
-four = CGDRO(device="cpu", batch_size=16).fit(**BINARY.sample(0))
-assert four.devices_ == ["cpu:0", "cpu:1", "cpu:2", "cpu:3"]
-for method in "perturbation", "bootstrap":
-    sharded = four.set_params(device="cpu").infer(100, method=method)
-    single = four.set_params(device="cpu:2").infer(100, method=method)
-    assert "cpu:0" in str(sharded) and "cpu:0" not in str(single)
-    np.testing.assert_allclose(sharded.draws, single.draws, atol=1e-8)
-""",
-    )
+@pytest.mark.parametrize("method", ["perturbation", "bootstrap"])
+def test_four_devices_give_the_draws_of_one(method):
+    model = CGDRO(device="cpu").fit(**DATA)
+    assert model.devices_ == ["cpu:0", "cpu:1", "cpu:2", "cpu:3"]
+    sharded = model.infer(600, method=method)
+    single = model.set_params(device="cpu:0").infer(600, method=method)
+    assert "cpu:3" in str(sharded)
+    assert "cpu:3" not in str(single)
+    assert_allclose(sharded.draws, single.draws, atol=1e-8)
 
 
 def test_arrays_on_an_accelerator_are_not_copied_to_the_host(monkeypatch):
@@ -110,3 +101,27 @@ def test_imports_are_lazy():
     heavy = "print(sorted({'jax', 'pandas', 'sklearn'} & set(sys.modules)))"
     output = run_python("-c", f"import sys, jaxstat; {heavy}; jaxstat.dro; {heavy}")
     assert output.split() == ["[]", "['jax']"]
+
+
+def test_devices_that_factorise_do_not_starve_each_other():
+    """This hung jaxlib 0.10, when there were as many CPU devices as cores."""
+    rng, sources = np.random.default_rng(0), np.repeat(range(8), 50)
+    X = rng.normal(size=(400, 3))
+    y = (X * rng.normal(1, 0.5, (8, 3))[sources]).sum(1) + rng.normal(size=400)
+    model = MaximinRegression(device="cpu").fit(X, y, sources=sources)
+    assert model.infer(20_000).n_failed == 0
+
+
+def test_a_later_process_reads_the_disk_cache(tmp_path):
+    script = f"""
+import jax, jaxstat, numpy
+jaxstat.cache_compilations({str(tmp_path / "cache")!r})
+jax.monitoring.register_event_listener(lambda event, **_: print(event))
+print(jaxstat.bootstrap(jax.numpy.average, numpy.arange(9.0)).stderr.item())
+"""
+    first, second = run_python("-c", script), run_python("-c", script)
+    assert "cache_misses" in first
+    assert "cache_misses" not in second
+    assert "cache_hits" in second
+    assert first.split()[-1] == second.split()[-1]
+    assert (tmp_path / "cache").stat().st_mode & 0o077 == 0

@@ -21,7 +21,9 @@ from jaxstat.dro.influence import Influence
 from jaxstat.dro.minimax import SOLVERS
 from jaxstat.engine.simplex import Region
 from jaxstat.frontend import options
+from jaxstat.frontend.draws import Made
 from jaxstat.frontend.estimator import Estimator, Plan
+from jaxstat.frontend.float32 import wants_float32
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key
@@ -155,6 +157,7 @@ class CGDRO(ClassifierMixin, Estimator):
         inflation: float = 1.0,
         debias: bool = True,
         alpha0: float = 0.01,
+        dtype: Any = "float64",
         random_state: Any = 0,
     ) -> Inference:
         """Prepare any number of intervals and tests.
@@ -168,6 +171,7 @@ class CGDRO(ClassifierMixin, Estimator):
             inflation: the multiple of I/n added to the covariance of the drawn moments.
             debias: False is the published perturbation, which under-covers with many columns.
             alpha0: the level spent on filtering extreme draws, and the least possible p-value.
+            dtype: "float32" solves the perturbation draws in it, for cards whose float64 is slow.
             random_state: an int, a JAX key, or None; it decides the draws.
         """
         check_is_fitted(self)
@@ -176,7 +180,7 @@ class CGDRO(ClassifierMixin, Estimator):
         options.check_choice("debias", debias, (True, False))
         options.check_non_negative("inflation", inflation)
         options.check_level("alpha0", alpha0)
-        problem, sources = self._problem, self._diagnostics.sources
+        problem, sources, float32 = self._problem, self._diagnostics.sources, wants_float32(dtype)
         options.check_memory(
             f"{n_draws:,} draws",
             n_draws * (len(self.params_) + len(sources) ** 2),
@@ -188,28 +192,22 @@ class CGDRO(ClassifierMixin, Estimator):
             self._diagnostics,
             self._facts | {"Device": ", ".join(runtime.device_names)},
         )
-        perturb = partial(
-            resampling.perturb, runtime, problem, key, n_draws, inflation, debias, alpha0
-        )
         if method == "auto":
             shape = len(self.params_), sources["rows"].to_numpy()
             method = "profile" if profiling.prefers_profile(*shape) else "perturbation"
-        if method == "profile":
-            profiler = profiling.Profiler.of(runtime, problem)
-            return profiling.ProfileInference(
-                method, list(self._notes), perturb, *described, profiler
-            )
-
+        if method == "wald":
+            n_draws, alpha0 = 0, 0
         if method == "bootstrap":
-            drawn = resampling.bootstrap(runtime, problem, key, n_draws)
-        elif method == "wald":
-            drawn = resampling.perturb(runtime, problem, key, 0, inflation, debias, 0)
+            if float32:
+                raise ValueError('dtype="float32" is not for method="bootstrap".')
+            draw = partial(resampling.bootstrap, runtime, problem, key, Made())
         else:
-            drawn = perturb()
-        notes = resampling.failure_notes(method, drawn, sources)
-        for note in notes:
-            warn(note, ConvergenceWarning)
-        return Inference(method, notes + self._notes, drawn, *described)
+            how = inflation, debias, alpha0, float32
+            draw = partial(resampling.perturb, runtime, problem, key, *how, Made())
+        parts = method, n_draws, self._notes, draw, *described
+        if method == "profile":
+            return profiling.ProfileInference(*parts, profiling.Profiler.of(runtime, problem))
+        return Inference(*parts)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Short for ``infer().conf_int(alpha)``, drawn from the estimator's ``random_state``."""

@@ -1,8 +1,9 @@
 """The result of ``CGDRO.infer``: intervals, tests, and their reports."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,10 @@ from scipy.special import expit, logsumexp, softmax
 
 from jaxstat.dro.estimator.diagnostics import Diagnostics, by_readable_name
 from jaxstat.dro.estimator.model import Model
-from jaxstat.dro.estimator.resampling import Resampled
+from jaxstat.dro.estimator.resampling import Resampled, failure_notes
 from jaxstat.dro.estimator.rules import Quantities
 from jaxstat.frontend import plots
+from jaxstat.frontend.bootstrapped import more_draws
 from jaxstat.frontend.contrasts import as_contrasts
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.options import count_tails
@@ -20,6 +22,7 @@ from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.tables import as_null, as_table, row_labels
 from jaxstat.frontend.threads import one_blas_thread
 from jaxstat.frontend.wald import as_interval
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 METHODS = {
     "profile": "profile (one joint test of the saddle conditions)",
@@ -48,11 +51,24 @@ class Inference(Report):
     """
 
     method: str
-    notes: list[str]
-    _source: Any  # the draws
+    n_draws: int
+    _fit_notes: list[str]
+    _first: Callable[[int], Resampled]
     _model: Model
     _diagnostics: Diagnostics
     _facts: dict[str, str]
+
+    def __post_init__(self) -> None:
+        failures = failure_notes(self.method, self._drawn, self._diagnostics.sources)
+        self.notes = failures + self._fit_notes
+        for note in failures:
+            warn(note, ConvergenceWarning)
+
+    def extend(self, n_draws: int) -> Self:
+        """A result with ``n_draws`` more draws, as if they had been asked for at the start."""
+        if self.method == "wald":
+            raise ValueError("The Wald interval has no draws to extend.")
+        return replace(self, n_draws=more_draws(self.n_draws, n_draws, len(self._model.names)))
 
     @property
     def draws(self) -> pd.DataFrame:
@@ -69,10 +85,6 @@ class Inference(Report):
     @property
     def n_failed(self) -> int:
         return int(self._drawn.failed.sum())
-
-    @property
-    def n_draws(self) -> int:
-        return len(self.kept)
 
     def conf_int(
         self, alpha: float = 0.05, *, contrast: Any = None, alternative: str = "two-sided"
@@ -157,9 +169,9 @@ class Inference(Report):
         weights = self._diagnostics.sources["weight"].to_numpy()
         return plots.plot_draws(draws, weights, "worst-case weight of the source", ax)
 
-    @property
+    @cached_property
     def _drawn(self) -> Resampled:
-        return self._source
+        return self._first(self.n_draws)
 
     @property
     def _rule(self) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from scipy.special import chdtrc, chdtri
 
 from jaxstat.dro.estimator import programs
 from jaxstat.dro.estimator.inference import Inference
-from jaxstat.dro.estimator.resampling import Resampled, solve_all, unbounded_note
+from jaxstat.dro.estimator.resampling import solve_all, unbounded_note
 from jaxstat.dro.expansion import Expansion
 from jaxstat.dro.profile import (
     REFERENCE_ALPHA,
@@ -182,9 +181,8 @@ class ProfileInference(Inference):
 
     _profiler: Profiler
 
-    @cached_property
-    def _drawn(self) -> Resampled:
-        return self._source()
+    def __post_init__(self) -> None:
+        self.notes = list(self._fit_notes)
 
     @property
     def _rule(self) -> Profiler:

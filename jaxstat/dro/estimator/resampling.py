@@ -1,5 +1,6 @@
 """Running the draws of each inference method."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from jaxstat.dro.expansion import Expansion, solve_at
 from jaxstat.dro.risk import Partition
 from jaxstat.engine import Status
 from jaxstat.engine.solve import Solution
-from jaxstat.frontend.draws import run_draws, run_each
+from jaxstat.frontend.draws import Made, run_draws, run_each
+from jaxstat.frontend.float32 import N_CHECKED, check_float32
 from jaxstat.frontend.runtime import Program, Runtime
 
 
@@ -31,10 +33,12 @@ def perturb(
     runtime: Runtime,
     problem: programs.Problem,
     key: np.ndarray,
-    n_draws: int,
     inflation: float,
     debias: bool,
     alpha0: float,
+    float32: bool,
+    made: Made,
+    n_draws: int,
 ) -> Resampled:
     """The perturbation draws. With none, and ``alpha0=0``, this is the Wald interval."""
     expansion, partition = runtime.start(Program.of(programs.expand), problem)
@@ -42,12 +46,23 @@ def perturb(
         Program.of(programs.prepare_draws), expansion, np.float64(inflation), np.bool_(debias)
     )
     p, L = expansion.moments.shape
-    if n_draws:
+
+    def make(draws: range) -> perturbation.Draw:
         draw_weights = Program.of(perturbation.draw_weights)
         weights = run_draws(
-            runtime, draw_weights, key, n_draws, (expansion, noise), floats_each=L * max(p, L)
+            runtime, draw_weights, key, draws, (expansion, noise), floats_each=L * max(p, L)
         )
-        drawn = weights.with_solution(solve_all(runtime, weights.gamma, expansion, partition))
+        solved = solve_all(runtime, weights.gamma, expansion, partition, float32)
+        if float32:
+            few = runtime.replace(batch_size=N_CHECKED)
+            exact = solve_all(few, weights.gamma[:N_CHECKED], expansion, partition)
+            gamma = problem.saddle.gamma
+            variance = np.einsum("k,kala,l->a", gamma, np.array(covariance), gamma)
+            check_float32(solved.params, exact.params, np.sqrt(variance))
+        return weights.with_solution(solved)
+
+    if n_draws:
+        drawn = made.first(n_draws, make)
     else:
         drawn = perturbation.Draw(np.empty((0, p)), np.empty((0, L)), np.empty(0), np.empty(0, int))
     # A fit that ran out of steps has been warned of, and its draws are solved exactly all the same.
@@ -60,7 +75,11 @@ def perturb(
 
 
 def solve_all(
-    runtime: Runtime, gammas: np.ndarray, expansion: Expansion, partition: Partition
+    runtime: Runtime,
+    gammas: np.ndarray,
+    expansion: Expansion,
+    partition: Partition,
+    float32: bool = False,
 ) -> Solution:
     """Solve once for each distinct γ. A batch waits for its slowest draw, so alike go together."""
     distinct, places = np.unique(gammas, axis=0, return_inverse=True)
@@ -69,7 +88,7 @@ def solve_all(
     p, (_, d, block) = len(expansion.theta), partition.columns.shape
     solved = run_each(
         runtime,
-        Program.of(solve_at, hot=True, careful=False),
+        Program.of(solve_at, hot=True, careful=False, float32=float32),
         distinct[order],
         (expansion, partition),
         floats_each=max(p // d * block, p * p),
@@ -79,18 +98,14 @@ def solve_all(
 
 
 def bootstrap(
-    runtime: Runtime, problem: programs.Problem, key: np.ndarray, n_draws: int
+    runtime: Runtime, problem: programs.Problem, key: np.ndarray, made: Made, n_draws: int
 ) -> Resampled:
     """The bootstrap draws."""
     N, L, K = problem.nuisances.target_probabilities.shape
     floats = max(N, len(problem.sites.y)) * L * K
-    drawn = run_draws(
-        runtime,
-        Program.of(programs.bootstrap_draw, hot=True),
-        key,
-        n_draws,
-        (problem,),
-        floats_each=floats,
+    program = Program.of(programs.bootstrap_draw, hot=True)
+    drawn = made.first(
+        n_draws, partial(run_draws, runtime, program, key, args=(problem,), floats_each=floats)
     )
     failed = drawn.status != Status.CONVERGED
     if failed.all():

@@ -43,7 +43,7 @@ class RowFunction:
         value = ravel_pytree(
             self.function(self.parameters.build(theta), *row, *promote(self.args))
         )[0]
-        value = value.astype(jnp.float64)
+        value = value.astype(float)
         if self.is_loss:
             return value.reshape(()) + self._penalty(theta) if value.size == 1 else value
         # Equations are read as scores, which a penalty pulls down.
@@ -223,12 +223,14 @@ class MEstimator(_Custom):
             return networks.contributions(self._runtime(), self._setup, self._theta, slopes)
         return super()._contributions(slopes)
 
-    def _refit(self, key: np.ndarray, n_draws: int, scheme: Scheme, tol: float) -> np.ndarray:
+    def _refit(
+        self, key: np.ndarray, scheme: Scheme, tol: float, float32: bool, draws: range
+    ) -> np.ndarray:
         if self._theta_cov is None:
             raise ValueError(
                 'Refits need the Hessian. Pass refit=False, or fit with solver="newton".'
             )
-        return super()._refit(key, n_draws, scheme, tol)
+        return super()._refit(key, scheme, tol, float32, draws)
 
 
 class ZEstimator(_Custom):

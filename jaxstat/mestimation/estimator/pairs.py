@@ -45,17 +45,21 @@ class _Pairs(OneSample):
         setup.extras["_functional"] = functional
         return setup
 
-    def _refit(self, key: np.ndarray, n_draws: int, scheme: Scheme, tol: float) -> np.ndarray:
-        return self._functional.draws(key, n_draws, scheme)
+    def _refit(
+        self, key: np.ndarray, scheme: Scheme, tol: float, float32: bool, draws: range
+    ) -> np.ndarray:
+        if float32:
+            raise ValueError('A U-statistic has no draws in float32. Use dtype="float64".')
+        return self._functional.draws(key, draws, scheme)
 
     def _draw_stderr(
-        self, key: np.ndarray, scheme: Scheme, target: Target, theta: np.ndarray
+        self, key: np.ndarray, scheme: Scheme, target: Target, thetas: Callable, n_draws: int
     ) -> np.ndarray:
         if target.function is not None:
             raise ValueError(
                 "A U-statistic has no studentized interval for of=. Use another method."
             )
-        return self._functional.draws(key, len(theta), scheme, stderr=True)
+        return self._functional.draws(key, n_draws, scheme, stderr=True)
 
 
 class UStatistic(_Pairs):

@@ -47,8 +47,8 @@ class Parameters:
         ]
 
     def build(self, theta: Any) -> Any:
-        """The pytree at θ, in float64 and inference mode, for tracing."""
-        return eqx.nn.inference_mode(self._fill(theta, lambda _: (jnp, jnp.float64)))
+        """The pytree at θ, in JAX's widest float and inference mode, for tracing."""
+        return eqx.nn.inference_mode(self._fill(theta, lambda _: (jnp, float)))
 
     def model(self, theta: np.ndarray) -> Any:
         """The pytree at θ, with the array types and dtypes of ``init``."""

@@ -141,10 +141,10 @@ def draw(
     tolerance: Array,
     *,
     equations: Equations,
-    careful: bool,
+    **how: bool,
 ) -> Solution:
     multipliers = scheme.multipliers(key, len(anchor.by_row))
-    return refits.solve_again(equations, anchor, multipliers, tolerance, careful=careful)
+    return refits.solve_again(equations, anchor, multipliers, tolerance, **how)
 
 
 def draw_stderr(

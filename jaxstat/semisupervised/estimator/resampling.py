@@ -1,5 +1,6 @@
 """The corrected equation as an ordinary one in the labelled rows, for the bootstrap."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -39,3 +40,9 @@ def rectified_setup(runtime: Runtime, labelled: Labelled, estimate: Estimate) ->
     untilted = runtime.run(program, problem(np.zeros_like(wanted)), theta)[: len(wanted)]
     tilt = wanted - labelled.weights @ wanted - untilted
     return replace(setup, equations=equations, problem=problem(tilt))
+
+
+def with_noise(first: Callable, key: np.ndarray, loadings: np.ndarray, n_draws: int) -> np.ndarray:
+    """The first draws, each moved by a normal draw of the unlabelled rows' error."""
+    noise = np.random.default_rng(key).standard_normal((n_draws, loadings.shape[1]))
+    return first(n_draws) + noise @ loadings.T

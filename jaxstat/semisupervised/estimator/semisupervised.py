@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ from jaxstat.semisupervised.estimator import planning, ppi, projection, small_sa
 from jaxstat.semisupervised.estimator.arguments import Arguments
 from jaxstat.semisupervised.estimator.feature_plan import FeaturePlan
 from jaxstat.semisupervised.estimator.projection import Estimate
-from jaxstat.semisupervised.estimator.resampling import rectified_setup
+from jaxstat.semisupervised.estimator.resampling import rectified_setup, with_noise
 from jaxstat.semisupervised.estimator.samples import Samples
 from jaxstat.semisupervised.estimator.selection import Selector
 from jaxstat.semisupervised.estimator.study import PPI, Study
@@ -193,8 +194,9 @@ class SemiSupervised(Resampling):
             fit._setup = rectified_setup(self._runtime(), self._labelled, self._result)
         result = Resampling.bootstrap(fit, n_draws, of=of, random_state=key, **scheme)
         values, vectors = np.linalg.eigh(self._result.outside + self._result.unseen)
-        noise = np.random.default_rng(key).standard_normal((n_draws, len(values)))
-        result.draws += noise @ (target.slopes @ vectors * np.sqrt(values.clip(0))).T
+        loadings = target.slopes @ vectors * np.sqrt(values.clip(0))
+        result._first = partial(with_noise, result._first, key, loadings)
+        result.draws[:] = result._first(n_draws)
         return result
 
     def _check_options(self) -> np.ndarray:

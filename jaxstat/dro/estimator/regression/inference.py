@@ -1,5 +1,6 @@
 """The result of ``MaximinRegression.infer``: intervals, tests, and their reports."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from jaxstat.dro.linear_maximin import Contrasts, source_contrasts
 from jaxstat.dro.maximin_sampling import mix
 from jaxstat.engine import Status
 from jaxstat.frontend import plots
+from jaxstat.frontend.bootstrapped import more_draws
 from jaxstat.frontend.contrasts import as_contrasts
 from jaxstat.frontend.draws import run_each
 from jaxstat.frontend.encoding import Encoding, encode_new
@@ -75,7 +77,7 @@ class LinearSources:
     def _debiased(self, loadings: np.ndarray) -> Contrasts:
         runtime, program = self.runtime, Program.of(programs.one_contrast)
         if len(loadings) <= _FEW_CONTRASTS:  # a full batch would take far longer than these few
-            runtime = Runtime(runtime.devices, _FEW_CONTRASTS, runtime.progress)
+            runtime = runtime.replace(batch_size=_FEW_CONTRASTS)
         each = run_each(runtime, program, loadings, (self.fits,), floats_each=self.fits.coef.size)
         return Contrasts(each.estimates.T, each.variances.T)
 
@@ -97,6 +99,13 @@ class MaximinInference(Report):
     _linear: LinearSources
     _sources: pd.DataFrame
     _facts: dict[str, str]
+    _with_draws: Callable[[int], "MaximinInference"]
+
+    def extend(self, n_draws: int) -> "MaximinInference":
+        """A result with ``n_draws`` more draws, as if they had been asked for at the start."""
+        if self.method == "wald":
+            raise ValueError("The Wald interval has no draws to extend.")
+        return self._with_draws(more_draws(len(self.kept), n_draws, len(self._linear.names)))
 
     @property
     def weight_draws(self) -> pd.DataFrame:

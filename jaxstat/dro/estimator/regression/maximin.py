@@ -1,5 +1,6 @@
 """The maximin effect: robust linear regression for a target."""
 
+from copy import copy
 from functools import partial
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ from jaxstat.dro.least_squares import SourceFits
 from jaxstat.dro.linear_maximin import GramEstimate
 from jaxstat.engine import Status
 from jaxstat.frontend import checks, options
-from jaxstat.frontend.draws import run_draws
+from jaxstat.frontend.draws import Made, run_draws
 from jaxstat.frontend.encoding import encode_new
 from jaxstat.frontend.estimator import Plan
 from jaxstat.frontend.padding import pad_rows
@@ -128,11 +129,23 @@ class MaximinRegression(RobustRegressor):
         options.check_choice("method", method, ("sampling", "wald"))
         options.check_non_negative("inflation", inflation)
         options.check_level("alpha0", alpha0)
+        how = method, inflation, alpha0, as_key(random_state)
+        return copy(self)._infer(*how, Made(), n_draws)
+
+    def _infer(
+        self,
+        method: str,
+        inflation: float,
+        alpha0: float,
+        key: np.ndarray,
+        made: Made,
+        n_draws: int,
+    ) -> MaximinInference:
         estimate, (fit, ridge), L = self._estimate, self._weighed, len(self.sources_)
         options.check_memory(
             f"{n_draws:,} draws", n_draws * (len(self.params_) + L**2), "Lower n_draws."
         )
-        runtime, key = self._runtime(), as_key(random_state)
+        runtime, again = self._runtime(), partial(self._infer, method, inflation, alpha0, key, made)
         if method == "wald":
             alpha0 = 0
             drawn = sampling.WeightDraw(*map(np.empty, [(0, L), 0, (0, L, L), 0]))
@@ -143,7 +156,8 @@ class MaximinRegression(RobustRegressor):
             )
             draw = Program.of(sampling.draw_weights, loss=self._loss)
             args = spread, ridge, self._allowed
-            drawn = run_draws(runtime, draw, key, n_draws, args, floats_each=L * L)
+            make = partial(run_draws, runtime, draw, key, args=args, floats_each=L * L)
+            drawn = made.first(n_draws, make)
         draws = sampling.with_fit(fit, drawn, estimate.coef)
 
         notes = []
@@ -152,7 +166,13 @@ class MaximinRegression(RobustRegressor):
             warn(notes[0], ConvergenceWarning)
         facts = self._facts | {"Device": ", ".join(runtime.device_names)}
         return MaximinInference(
-            method, notes + self._notes, Union(draws, alpha0), self._linear, self._sources, facts
+            method,
+            notes + self._notes,
+            Union(draws, alpha0),
+            self._linear,
+            self._sources,
+            facts,
+            again,
         )
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -1,0 +1,82 @@
+"""The one loop that feeds batches to a process's devices, or to a CPU's cores."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from operator import itemgetter
+from typing import Any
+
+import jax
+import joblib
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jaxstat.frontend.runtime import Program, Runtime
+
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("draws")
+
+count_cores = cache(joblib.cpu_count)
+
+
+def in_batches(
+    runtime: Runtime,
+    program: Program,
+    items: Any,
+    args: tuple,
+    batch_size: int,
+    threads: int,
+    report: Callable[[int], Any],
+) -> Any:
+    """Each device takes ``batch_size`` items at a time. Python runs in between, so Ctrl-C works.
+
+    XLA keeps most of a small batch to one core, so a CPU runs up to ``threads`` of them at once.
+    Call this inside ``Runtime.active``.
+    """
+    devices, n_items = runtime.devices, len(jax.tree.leaves(items)[0])
+    batched = Program.of(_each, hot=program.hot, program=program)
+
+    def batch_at(start: int, size: int) -> Any:
+        return jax.tree.map(itemgetter(np.arange(start, start + size).clip(max=n_items - 1)), items)
+
+    if n_items <= batch_size:
+        devices, threads = devices[:1], 1
+    elif runtime.on_cpu and runtime.calls_lapack(batched, batch_at(0, batch_size), args):
+        # Such a batch blocks one of XLA's threads until another helps it, so one must stay free.
+        devices, threads = devices[: max(count_cores(), len(devices), 2) - 1], 1
+
+    everywhere = split = devices[0]
+    if len(devices) > 1:
+        mesh = Mesh(np.array(devices), ("draws",), axis_types=(AxisType.Auto,))
+        everywhere, split = (NamedSharding(mesh, axes) for axes in (_WHOLE, _SPLIT))
+        batched = Program.of(_on_each_device, hot=program.hot, program=batched, mesh=mesh)
+    step, shared = batch_size * len(devices), jax.device_put(args, everywhere)
+
+    def run(start: int) -> Any:
+        with runtime.active():  # which holds for one thread only
+            part = runtime.run(batched, jax.device_put(batch_at(start, step), split), shared)
+        report(min(step, n_items - start))
+        return part
+
+    starts = range(0, n_items, step)
+    if threads > 1 and runtime.on_cpu and len(devices) == 1:
+        pool = ThreadPoolExecutor(threads)
+        try:
+            parts = list(pool.map(run, starts))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    else:
+        parts = list(map(run, starts))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n_items], *parts)
+
+
+def _each(items: Any, args: tuple, *, program: Program) -> Any:
+    return jax.vmap(lambda item: program(item, *args))(items)
+
+
+def _on_each_device(items: Any, args: tuple, *, program: Program, mesh: Mesh) -> Any:
+    """No device waits for another until its batch is done.
+
+    With ``check_vma`` on, a gradient in a shared argument would be summed over the devices.
+    """
+    specs: dict[str, Any] = {"in_specs": (_SPLIT, _WHOLE), "out_specs": _SPLIT}
+    return jax.shard_map(program.__call__, mesh=mesh, check_vma=False, **specs)(items, args)
