@@ -1,17 +1,10 @@
-"""python -m benchmarks [name ...] [--device gpu]"""
+"""python -m benchmarks [name ...] [--device gpu] [--publish]"""
 
 import argparse
 import warnings
-from importlib import import_module
-from pathlib import Path
 
-from benchmarks import harness
-
-CASES, STUDIES = {}, {}
-for path in sorted(Path(__file__).parent.glob("*_speed.py")):
-    CASES |= {case.name: case for case in import_module(f"benchmarks.{path.stem}").CASES}
-for path in sorted(Path(__file__).parent.glob("*_coverage.py")):
-    STUDIES |= import_module(f"benchmarks.{path.stem}").STUDIES
+from benchmarks import harness, table
+from benchmarks.catalogue import CASES, ONE_PER_FAMILY, STUDIES
 
 
 def main():
@@ -19,12 +12,19 @@ def main():
     parser.add_argument(
         "names",
         nargs="*",
-        help=f"prefixes of speed cases ({', '.join(CASES)}), by default all that suit the device; "
+        help=f"prefixes of speed cases ({', '.join(CASES)}); "
         f"or `coverage`, then optionally prefixes of studies ({', '.join(STUDIES)})",
     )
-    parser.add_argument("--device", default="cpu", help="cpu or gpu")
+    parser.add_argument(
+        "--device",
+        default="cpu",
+        help="on any but cpu, the cases are checked against the CPU's results and need no peer",
+    )
     parser.add_argument("--replications", type=int, default=500, help="of each coverage study")
+    parser.add_argument("--publish", action="store_true", help="update docs/benchmarks.md")
     args = parser.parse_args()
+    if args.publish and args.device != "cpu":
+        parser.error("the published table is the CPU's")
 
     def chosen(known, prefixes):
         names = [name for name in known if name.startswith(tuple(prefixes) or "")]
@@ -36,9 +36,20 @@ def main():
         for name in chosen(STUDIES, args.names[1:]):
             print(f"\n{name}\n{STUDIES[name](args.replications, args.device)}", flush=True)
         return
-    for name in chosen(CASES, args.names):
-        if args.device != "cpu" or not CASES[name].gpu_sized or name in args.names:
-            print(f"\n{harness.measure(CASES[name], args.device)}", flush=True)
+
+    names, measure = chosen(CASES, args.names), harness.against_cpu
+    if args.device == "cpu":
+        names = [name for name in names if name in args.names or not CASES[name].gpu_sized]
+        measure = harness.measure
+    elif not args.names:
+        names = [*ONE_PER_FAMILY, *(name for name in names if CASES[name].gpu_sized)]
+    for name in names:
+        timing = measure(CASES[name], args.device)
+        print(f"\n{timing}", flush=True)
+        if args.publish:
+            table.publish(timing, CASES)
+    if args.publish:
+        table.chart(table.read_rows()).savefig(table.PAGE.with_suffix(".png"), dpi=90)
 
 
 if __name__ == "__main__":

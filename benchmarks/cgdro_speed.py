@@ -31,6 +31,15 @@ def ours(data, device, *, n_draws):
     return table[["estimate", "lower", "upper"]].to_numpy().T
 
 
+def first_draws(data, device, *, n_draws):
+    """The job of ``ours``, answering with draws, of which a CPU can afford to check the first."""
+    from jaxstat import CGDRO
+
+    result = CGDRO(device=device, progress=False).fit(**data).infer(n_draws, method="perturbation")
+    result.summary()
+    return result.draws.to_numpy()[:32]
+
+
 def randomness(data, n_repeats, n_draws):
     """The folds and normal draws of jaxstat's default seeds, so that the peer can use the same."""
     import jax
@@ -70,7 +79,7 @@ def peer(data, *, n_draws, n_timed):
     return answer, seconds + (clock[1] - clock[0]) * (n_draws / n_timed - 1)
 
 
-def case(name, n_draws=500, n_timed=None, rounds=5, gpu_sized=False, **shape):
+def case(name, n_draws=500, n_timed=None, rounds=5, **shape):
     label = "scikit-learn, SciPy and NumPy" + (f" (scaled from {n_timed} draws)" if n_timed else "")
     return Case(
         name,
@@ -82,7 +91,6 @@ def case(name, n_draws=500, n_timed=None, rounds=5, gpu_sized=False, **shape):
         {label: partial(peer, n_draws=n_draws, n_timed=n_timed or n_draws)},
         tolerance=2e-3,  # scikit-learn stops its nuisance fits at a gradient of 1e-4
         rounds=rounds,
-        gpu_sized=gpu_sized,
     )
 
 
@@ -137,16 +145,14 @@ CASES = [
         columns=20,
         classes=3,
     ),
-    case(
+    Case(
         "cgdro-gpu",
-        10_000,
-        5,
+        "5 sources of 20,000 rows, 1,000,000 target rows, 50 columns, 3 classes, 10,000 draws",
+        partial(simulate, sources=5, rows=20_000, target_rows=1_000_000, columns=50, classes=3),
+        partial(first_draws, n_draws=10_000),
+        tolerance=1e-4,
         rounds=1,
         gpu_sized=True,
-        sources=5,
-        rows=20_000,
-        target_rows=1_000_000,
-        columns=50,
-        classes=3,
+        cpu_part=partial(first_draws, device="cpu", n_draws=32),
     ),
 ]

@@ -37,6 +37,40 @@ class Case:
     peer_memory: bool = False  # whether to measure it too, in a process of its own
     rounds: int = 5
     gpu_sized: bool = False
+    cpu_part: Callable | None = None  # of the data: as much of the answer as a CPU can afford
+
+    def compare(self, answer, expected, name):
+        difference = self.difference(answer, expected).max()
+        if not difference <= self.tolerance:
+            raise AssertionError(f"{self.name}: differs from {name} by {difference:.2g}")
+        return difference
+
+
+@dataclass(frozen=True)
+class Timing:
+    case: Case
+    first_call: float
+    later_calls: list[float]
+    peers: Mapping[str, float]  # the median seconds of each
+    difference: float | None
+    peak_gb: float | None = None
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def later(self):
+        return median(self.later_calls)
+
+    def __str__(self):
+        memory = "" if self.peak_gb is None else f", peak memory {self.peak_gb:.2f} GB"
+        lines = [
+            f"first call    {self.first_call:.2f} s{memory}",
+            f"later calls   {self.later:.3g} s, the median of {np.round(self.later_calls, 4)}",
+            *(f"{name}: {s:.4g} s, {s / self.later:.1f}x" for name, s in self.peers.items()),
+            *self.remarks,
+        ]
+        if self.difference is not None:
+            lines.append(f"answers agree to {self.difference:.1g}")
+        return "\n  ".join([f"{self.case.name}: {self.case.description}", *lines])
 
 
 def timed(function, *args, **options):
@@ -47,45 +81,42 @@ def timed(function, *args, **options):
 
 
 def measure(case, device):
-    """Run a case, with each round on fresh data, and report on it."""
+    """Each round is on fresh data. The first call is in a new process, and includes the imports."""
     first_call, peak_gb = _first_call(case.ours, case.data(0), device)
     case.ours(case.data(0), device)
-    ours, theirs, missing, worst = [], {name: [] for name in case.peers}, {}, 0.0
+    ours, theirs, remarks, differences = [], {}, {}, []
     for seed in range(1, case.rounds + 1):
         data = case.data(seed)
-        time.sleep(0.5)  # lets the last peer's BLAS threads go idle
+        time.sleep(0.2)  # lets the last peer's BLAS threads go idle
         answer, seconds = timed(case.ours, data, device)
         ours.append(seconds)
         for name, peer in case.peers.items():
             try:
                 expected, seconds = peer(data)
             except ModuleNotFoundError as error:
-                missing[name] = error.name
+                remarks[name] = f"{name}: missing (no module {error.name})"
                 continue
-            difference = case.difference(answer, expected).max()
-            if not difference <= case.tolerance:
-                raise AssertionError(f"{case.name}: differs from {name} by {difference:.2g}")
-            theirs[name].append(seconds)
-            worst = max(worst, difference)
+            differences.append(case.compare(answer, expected, name))
+            theirs.setdefault(name, []).append(seconds)
+    for name in theirs if case.peer_memory else ():
+        peer_gb = _first_call(case.peers[name], case.data(0))[1]
+        remarks[name] = f"{name}: peak memory {peer_gb:.2f} GB"
+    peers = {name: median(seconds) for name, seconds in theirs.items()}
+    worst = max(differences, default=None)
+    return Timing(case, first_call, ours, peers, worst, peak_gb, tuple(remarks.values()))
 
-    later = median(ours)
-    lines = [
-        f"{case.name}: {case.description}",
-        f"  first call    {first_call:.2f} s from import to answer, peak memory {peak_gb:.2f} GB",
-        f"  later calls   {later:.3g} s, the median of {np.round(ours, 3)}",
-    ]
-    for name, seconds in theirs.items():
-        if name in missing:
-            lines.append(f"  {name}: missing (no module {missing[name]})")
-        else:
-            lines.append(f"  {name}: {median(seconds):.4g} s, {median(seconds) / later:.1f}x")
-            if case.peer_memory:
-                lines[-1] += (
-                    f", peak memory {_first_call(case.peers[name], case.data(0))[1]:.2f} GB"
-                )
-    if any(theirs.values()):
-        lines.append(f"  answers agree to {worst:.1g}")
-    return "\n".join(lines)
+
+def against_cpu(case, device):
+    """Two calls on the device and two on the CPU, all in this process and on the same data."""
+    data = case.data(0)
+    _, first_call = timed(case.ours, data, device)
+    answer, seconds = timed(case.ours, data, device)
+    if case.cpu_part:
+        expected, peers = case.cpu_part(data), {}
+    else:
+        expected = case.ours(data, "cpu")
+        peers = {"jaxstat on the CPU": timed(case.ours, data, "cpu")[1]}
+    return Timing(case, first_call, [seconds], peers, case.compare(answer, expected, "the CPU"))
 
 
 def describe_machine(device):

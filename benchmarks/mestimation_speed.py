@@ -6,6 +6,8 @@ import numpy as np
 
 from benchmarks.harness import Case, timed
 
+THROUGH = {"glm": "`GLM`", "own": "your own loss"}
+
 
 def simulate(seed, *, rows, columns):
     rng = np.random.default_rng(seed)
@@ -36,6 +38,12 @@ def sandwich(data, device, *, kind):
 
 def refits(data, device, *, kind, n_draws):
     return estimator(kind, data, device).bootstrap(n_draws).draws.to_numpy()
+
+
+def first_refits(data, *, kind, n_draws):
+    draws = np.full((n_draws, data[0].shape[1] + 1), np.nan)
+    draws[:32] = refits(data, "cpu", kind=kind, n_draws=32)
+    return draws
 
 
 def statsmodels_sandwich(data):
@@ -89,23 +97,25 @@ def scikit_learn_refits(data, *, n_draws, n_timed):
     return draws, seconds
 
 
-def refit_case(name, kind, rows, columns, n_draws=1000, n_timed=None, **options):
+def refit_case(name, kind, rows, columns, n_draws=1000, n_timed=None, rounds=5, gpu_sized=False):
     label = "scikit-learn loop" + (f" (scaled from {n_timed} draws)" if n_timed else "")
     return Case(
         name,
-        f"{n_draws:,} logistic refits, {rows:,} rows, {columns} columns",
+        f"{n_draws:,} logistic refits through {THROUGH[kind]}, {rows:,} × {columns}",
         partial(simulate, rows=rows, columns=columns),
         partial(refits, kind=kind, n_draws=n_draws),
         {label: partial(scikit_learn_refits, n_draws=n_draws, n_timed=n_timed or n_draws)},
         tolerance=2e-3,  # scikit-learn stops at a gradient of 1e-4, which is looser than jaxstat
-        **options,
+        rounds=rounds,
+        gpu_sized=gpu_sized,
+        cpu_part=partial(first_refits, kind=kind, n_draws=n_draws) if gpu_sized else None,
     )
 
 
 def sandwich_case(name, kind, rows, columns):
     return Case(
         name,
-        f"one logistic fit with a sandwich, {rows:,} rows, {columns} columns",
+        f"one logistic fit with a sandwich through {THROUGH[kind]}, {rows:,} × {columns}",
         partial(simulate, rows=rows, columns=columns),
         partial(sandwich, kind=kind),
         {"statsmodels": statsmodels_sandwich, "delicatessen": delicatessen_sandwich},
@@ -117,6 +127,7 @@ CASES = [
     refit_case("m-refits-own", "own", 10_000, 20),
     refit_case("m-refits-small", "glm", 1000, 5),
     refit_case("m-refits-large", "glm", 1_000_000, 50, n_timed=5, rounds=1),
+    refit_case("m-refits-tall", "glm", 300_000, 20, 1500, 20, rounds=1),
     refit_case("m-refits-gpu", "glm", 1_000_000, 50, 10_000, 5, rounds=1, gpu_sized=True),
     sandwich_case("m-fit-glm", "glm", 100_000, 20),
     sandwich_case("m-fit-own", "own", 100_000, 20),
