@@ -14,6 +14,7 @@ from . import semisupervised as semisupervised
 from . import sparse as sparse
 from .conformal.estimator.classifier import ConformalClassifier as ConformalClassifier
 from .conformal.estimator.regressor import ConformalRegressor as ConformalRegressor
+from .correlation.estimator.nearest import largest_mean_correlation as largest_mean_correlation
 from .correlation.estimator.nearest import nearest_correlation as nearest_correlation
 from .correlation.estimator.sampling import sample_correlation as sample_correlation
 from .counterfactual.estimator.networks import CFRNet as CFRNet

@@ -52,7 +52,11 @@ class Scheme:
         elif self.frequencies is not None:
             drawn = _per_copy(key, self.law, self.frequencies.astype(jnp.float32))
         elif self.law == "multinomial":
-            drawn = _counts(key, real, n_units) if strata is None else _rao_wu(key, strata)
+            drawn = (
+                _rao_wu(key, strata)
+                if strata is not None
+                else multinomial_counts(key, n_units, n_rows).astype(jnp.float32)
+            )
         else:
             uniform = _uniform(key, n_rows)
             if self.law == "exponential":
@@ -92,6 +96,13 @@ def exponential_weights(key: Array, rows: Array) -> Array:
     return Scheme().multipliers(key, len(rows)).astype(rows.dtype)
 
 
+def multinomial_counts(key: Array, n_units: Array | int, size: int) -> Array:
+    """Efron's counts of the first ``n_units`` of ``size`` units, as bytes."""
+    chosen = _scale_down(random_bits(key, size), n_units)
+    real = (jnp.arange(size) < n_units).astype(jnp.int8)
+    return jnp.zeros(size, jnp.int8).at[chosen].add(real, mode="promise_in_bounds")
+
+
 def random_bits(key: Array, n: int) -> Array:
     """Threefry's bits, as ``jax.random.bits`` makes them, under a key derived from ``key``.
 
@@ -114,9 +125,15 @@ def _uniform(key: Array, n: int) -> Array:
     return ((random_bits(key, n) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
 
 
-def _counts(key: Array, real: Array, n_units: Array | int) -> Array:
-    chosen = jax.random.randint(key, real.shape, 0, n_units, jnp.int32)
-    return jnp.zeros(len(real), jnp.float32).at[chosen].add(real.astype(jnp.float32))
+def _scale_down(bits: Array, n: Array | int) -> Array:
+    """⌊bits·n / 2³²⌋, in 32-bit arithmetic.
+
+    Any map from 2³² values favours some results by n / 2³². A remainder would favour the first
+    ones, and so bias the bootstrap of a long sorted sample. This spreads them evenly.
+    """
+    (a, b), (c, d) = ((x >> 16, x & 0xFFFF) for x in (bits, jnp.asarray(n, jnp.uint32)))
+    middle = a * d + (b * d >> 16)
+    return (a * c + (middle >> 16) + (b * c + (middle & 0xFFFF) >> 16)).astype(jnp.int32)
 
 
 def _rao_wu(key: Array, strata: Array) -> Array:

@@ -10,6 +10,7 @@ from jaxstat import engine
 from jaxstat.engine.covariance import covariance_of_sum
 from jaxstat.engine.folds import deal
 from jaxstat.engine.linalg import weighted_grams
+from jaxstat.engine.resampling import _scale_down
 from jaxstat.engine.rows import Blocks
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -83,3 +84,10 @@ def test_a_retry_replaces_only_the_failed_draws():
     plain = engine.draws(first, key, ids).value
     mended = engine.draws(first, key, ids, retry=second)
     assert_array_equal(mended.value, np.where(plain > 0.5, -plain, plain))
+
+
+@pytest.mark.parametrize("n", [1, 7, 65_537, 10_000_019, 2**31 - 1])
+def test_random_bits_are_scaled_to_rows_exactly(n):
+    bits = np.append(np.random.default_rng(0).integers(2**32, size=1000), [0, 2**32 - 1])
+    scaled = jax.jit(_scale_down)(bits.astype(np.uint32), n)
+    np.testing.assert_array_equal(scaled, bits * n >> 32)
