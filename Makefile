@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint package
+.PHONY: demo test lint docs package
 
 demo: .venv/installed-plot
 	$(BIN)/python -m jaxstat
@@ -14,6 +14,9 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-test
+	$(BIN)/mkdocs build --strict --quiet
 
 # Installs a built wheel, with no extras, and runs the demo outside the checkout.
 package:
