@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxstat.engine.linalg import solve_positive, take, weighted_sums
+from jaxstat.engine.linalg import solve_positive, take
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.status import Status
 from jaxstat.sparse.likelihood import LINKS, information, solve, with_intercept
-from jaxstat.sparse.problem import Problem
+from jaxstat.sparse.problem import Problem, correlate
 
 _TRIES = 4  # exchanges that may be rejected in a row before the search ends
 _LEAST_GAIN = 0.01  # of deviance
@@ -55,6 +55,10 @@ class Search(NamedTuple):
         deviance = 2 * weights @ LINKS[self.link](signs * scores)[0] + ridges @ params**2
         return Model(chosen, slots, params, scores, deviance, status)
 
+    def cost(self, model: Model) -> Array:
+        """The deviance, and the price of the chosen parameters."""
+        return model.deviance + self.price * (model.chosen @ self.problem.groups.size)
+
     def improve(self, starts: Array, count: Array, near: Array) -> tuple[Model, Array]:
         """Take the best of the first ``count`` supports, and exchange while that helps.
 
@@ -64,7 +68,7 @@ class Search(NamedTuple):
         def attempt(state: tuple) -> tuple:
             number, best, cost, improved, queue, *rest = state
             trial = self.fit(queue[number], best.scores)
-            trial_cost = trial.deviance + self.price * (trial.chosen @ self.problem.groups.size)
+            trial_cost = self.cost(trial)
             margin = _LEAST_GAIN + 8 * epsilon(cost) * trial_cost
             better = (trial_cost + margin < cost) & (trial.status == Status.CONVERGED.value)
             better |= jnp.isinf(cost)
@@ -126,8 +130,8 @@ class Search(NamedTuple):
         # term. Without it, a rare column that meets one row of a rare class looks decisive.
         curvatures = weights * (2 * curvature + slope**2) / 3
         factors = jnp.concatenate([(weights * signs * slope)[None], curvatures * held])
-        products = weighted_sums(factors, columns)
-        squares = (curvatures * columns**2).sum(-1)
+        products = correlate(factors, columns)
+        squares = ((jnp.sqrt(curvatures) * columns) ** 2).sum(-1)  # this form fuses
 
         root = _inverse_root(information(curvatures, held, ridges))
         explained = root @ products[1:]

@@ -11,7 +11,7 @@ from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.solve import Solution, newton
 from jaxstat.sparse.problem import as_signs
 
-RIDGE = 0.04  # a normal prior with standard deviation 5, on standardised columns
+RIDGE = 0.16  # a normal prior with standard deviation 2.5, on standardised columns
 
 
 class Refit(NamedTuple):

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,53 +12,70 @@ from jaxstat.sparse.likelihood import LINKS
 from jaxstat.sparse.thresholding import Iterate, descend
 
 
+class Sizes(NamedTuple):
+    """Rising numbers of groups, with what EBIC needs to know of each."""
+
+    n_groups: Array
+    log_models: Array  # the log of the number of models of that size
+    horizon: Array  # the last size worth fitting while this one has the least EBIC
+
+
 class Lead(NamedTuple):
-    """What a model hands to the next size. Zeros begin a path."""
+    """What a model hands to the next size."""
 
     grown: Array  # (d,) marks its groups, and the best one to add
     scores: Array  # (n,) its linear predictor
+    least_ebic: Array
+    horizon: Array
 
 
-class Path(NamedTuple):
-    """Each field has a row for each size."""
-
+class Fit(NamedTuple):
     chosen: Array  # (d,) marks the groups
     params: Array  # (1 + width,) the intercept, then the model's columns in their order
     deviance: Array
+    ebic: Array
     held_out_loss: Array
     status: Array
-    iterate: Iterate
 
 
 def fit_path(
     search: Search,
-    sizes: Array,
+    sizes: Sizes,
     lead: Lead,
     held_out: Array,
     *,
     step: str,
     max_iter: int,
     exchange: bool,
-) -> tuple[Path, Lead]:
-    """Fit each of the rising ``sizes``, and sum its loss under the ``held_out`` weights."""
-    problem = search.problem
-    iterates = descend(problem, sizes, search.width, step, max_iter)
-    one_class = (problem.weights @ (1 + problem.signs)) * (
-        problem.weights @ (1 - problem.signs)
-    ) == 0
+) -> tuple[Fit, Iterate, Lead]:
+    """A fit for each size up to the horizon, and zeros past it. ``held_out`` weighs a loss."""
+    signs, weights = search.problem.signs, search.problem.weights
+    iterates = descend(search.problem, sizes.n_groups, search.width, step, max_iter)
+    both_classes = (weights @ (1 + signs) > 0) & (weights @ (1 - signs) > 0)
 
-    def fit_size(lead: Lead, chosen: Array) -> tuple[Lead, tuple]:
+    @jax.jit  # one trace serves both the shapes and the loop
+    def fit_size(lead: Lead, size: Sizes, chosen: Array) -> tuple[Lead, Fit]:
         if exchange:
-            differences = lead.grown.astype(held_out.dtype) - chosen
-            is_rival = (differences.sum() == 0) & (differences @ differences > 0)
-            model, grown = search.improve(
-                jnp.stack([chosen, lead.grown]), 1 + is_rival, lead.scores
-            )
+            changes = lead.grown.astype(signs.dtype) - chosen
+            is_rival = (changes.sum() == 0) & (changes @ changes > 0)
+            starts = jnp.stack([chosen, lead.grown])
+            model, grown = search.improve(starts, 1 + is_rival, lead.scores)
         else:
             model, grown = search.fit(chosen, lead.scores), chosen
-        loss = held_out @ LINKS[search.link](problem.signs * model.scores)[0]
-        status = jnp.where(one_class, Status.DIVERGED.value, model.status)
-        return Lead(grown, model.scores), (model.chosen, model.params, model.deviance, loss, status)
+        status = jnp.where(both_classes, model.status, Status.DIVERGED.value)
+        ebic = search.cost(model) + 2 * size.log_models
+        ebic = jnp.where(status == Status.CONVERGED.value, ebic, jnp.inf)
+        horizon = jnp.where(ebic < lead.least_ebic, size.horizon, lead.horizon)
+        loss = held_out @ LINKS[search.link](signs * model.scores)[0]
+        return (
+            Lead(grown, model.scores, jnp.fmin(ebic, lead.least_ebic), horizon),
+            Fit(model.chosen, model.params, model.deviance, ebic, loss, status),
+        )
 
-    lead, (chosen, params, deviance, loss, status) = lax.scan(fit_size, lead, iterates.chosen)
-    return Path(chosen, params, deviance, loss, status, iterates), lead
+    def advance(lead: Lead, row: tuple[Sizes, Array]) -> tuple[Lead, Fit]:
+        skipped = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit_size, lead, *row)[1])
+        wanted = row[0].n_groups <= lead.horizon
+        return lax.cond(wanted, lambda: fit_size(lead, *row), lambda: (lead, skipped))
+
+    lead, fits = lax.scan(advance, lead, (sizes, iterates.chosen))
+    return fits, iterates, lead

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxstat.engine.linalg import take
+from jaxstat.engine.linalg import take, weighted_sums
 
 
 class Groups(NamedTuple):
@@ -46,6 +46,13 @@ class Problem(NamedTuple):
     weights: Array  # (n,)
     groups: Groups
     intercept: Array  # 1 with an intercept, and 0 without
+
+
+def correlate(vectors: Array, columns: Array) -> Array:
+    """The (m, d) products of a few (m, n) vectors with all the columns."""
+    # In this order a CPU streams the columns. In the other, which the barrier rules out, it
+    # repacks them first and takes twice as long.
+    return lax.optimization_barrier(weighted_sums(columns, vectors)).T
 
 
 def as_signs(y: Array, like: Array) -> Array:

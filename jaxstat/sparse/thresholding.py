@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxstat.engine.draws import normal_noise
-from jaxstat.engine.linalg import take, weighted_grams, weighted_sums
+from jaxstat.engine.linalg import take, weighted_grams
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.rows import shares
 from jaxstat.engine.status import status_of
-from jaxstat.sparse.problem import Groups, Problem, as_signs
+from jaxstat.sparse.problem import Groups, Problem, as_signs, correlate
 
 STEPS = "fixed", "safe"
 _FIXED_STEP = math.sqrt(2 * math.pi)
@@ -102,7 +102,7 @@ def descend(
         count, direction, intercept, chosen, errors, n_iter, moving = state
         wrong = (direction @ columns + intercept[:, None] >= 0) != (signs > 0)
         residuals = jnp.where(wrong, weights * signs, 0)
-        moved, kept, length = project(direction + rate[:, None] * weighted_sums(residuals, columns))
+        moved, kept, length = project(direction + rate[:, None] * correlate(residuals, columns))
         shifted = (intercept + has_intercept * rate * residuals.sum(-1)) / length
         distance = jnp.linalg.norm(moved - direction, axis=-1) + jnp.abs(shifted - intercept)
         going = moving & (length > 0)

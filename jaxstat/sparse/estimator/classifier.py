@@ -22,11 +22,13 @@ from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key, to_numpy
 from jaxstat.frontend.schemes import read_scheme
 from jaxstat.frontend.summary import Summary
+from jaxstat.frontend.tables import on_accelerator
 from jaxstat.frontend.units import Units, read_units
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 from jaxstat.sparse.estimator.data import Basis, pose
+from jaxstat.sparse.estimator.folds import read_folds
 from jaxstat.sparse.estimator.programs import Task, finish
-from jaxstat.sparse.estimator.selection import choose, deal_folds
+from jaxstat.sparse.estimator.selection import choose
 from jaxstat.sparse.estimator.stability import Stability, resample
 from jaxstat.sparse.estimator.terms import read_groups
 from jaxstat.sparse.likelihood import LINKS, RIDGE
@@ -41,7 +43,8 @@ class BIHTClassifier(ClassifierMixin, Estimator):
     Args:
         n_nonzero: how many columns or groups to choose, besides the forced ones. By default the
             ``criterion`` decides, and may choose none.
-        criterion: "ebic", or "cv" for the log loss over ``cv`` stratified folds.
+        criterion: "ebic", or "cv" for the cross-validated log loss.
+        cv: a number of stratified folds, a scikit-learn splitter, or a list of its splits.
         max_nonzero: try every size up to this. By default the search ends once larger models
             have stopped improving.
         feature_groups: lists of columns that enter together, or a label for each column. The
@@ -50,11 +53,11 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         link: "logit" or "probit". None returns BIHT's own direction, with no exchanges and no
             probabilities.
         penalty: adds penalty·‖slopes‖²/2, on standardised columns, to the refit's mean loss. By
-            default it is 0.04/n, which keeps separated data finite.
+            default it is 0.16/n, which keeps separated data finite.
         exchange: whether to swap columns in and out after BIHT, while that improves the refit.
         scale: whether to standardise the columns. Coefficients are in X's units either way.
         step: "safe", or "fixed" for the published one, which needs uncorrelated columns.
-        max_iter: of BIHT. By default 10 if exchanges follow, and otherwise 100.
+        max_iter: of BIHT. By default 5 if exchanges follow, and otherwise 100.
         fit_intercept, formula, missing: as in docs/inputs.md.
 
     Attributes:
@@ -71,7 +74,7 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         n_nonzero: int | None = None,
         *,
         criterion: str = "ebic",
-        cv: int = 5,
+        cv: Any = 5,
         max_nonzero: int | None = None,
         feature_groups: Any = None,
         forced: Any = None,
@@ -109,7 +112,7 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         options, runtime = self._check_options(), self._runtime(X)
         given = {"y": y, "sample_weight": sample_weight, "freq_weight": freq_weight}
         table, encoding, rows = split_columns(
-            to_numpy(X) if hasattr(X, "devices") else X,
+            to_numpy(X) if on_accelerator(X) else X,
             given,
             self.formula,
             self.fit_intercept,
@@ -130,8 +133,9 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         encoding.learn([table])
         group_of, forced = read_groups(encoding, self.feature_groups, self.forced)
         self._check_size(group_of, forced)
-        validates = self.criterion == "cv" and self.n_nonzero is None
-        folds = deal_folds(codes, self.cv, as_key(self.random_state)) if validates else None
+        folds = None
+        if self.criterion == "cv" and self.n_nonzero is None:
+            folds = read_folds(self.cv, codes, units.kept, as_key(self.random_state))
 
         matrix, weights = encoding.encode(table, "X"), _effective_weights(units)
         ridge = RIDGE if self.penalty is None else self.penalty * weights.sum()
@@ -139,15 +143,17 @@ class BIHTClassifier(ClassifierMixin, Estimator):
             basis = Basis.of(matrix, weights, group_of, encoding.intercept, self.scale)
             problem = pose(matrix, codes, weights, basis, group_of, forced, encoding.intercept)
             task = Task(problem, ridge, weights.sum(), group_of, options)
-            size, model, criteria = choose(runtime, task, self.n_nonzero, self.max_nonzero, folds)
-            support = task.members(model.chosen)
+            size, fit, iterate, criteria = choose(
+                runtime, task, self.n_nonzero, self.max_nonzero, folds
+            )
+            support = task.members(fit.chosen)
             places = np.flatnonzero(support)
-            if self.link is None:
-                params = np.r_[model.iterate.intercept, model.iterate.direction[places]]
-                params, status = params.astype(float), Status.CONVERGED
+            if self.link is None and len(places):
+                params = np.r_[iterate.intercept, iterate.direction[places]]
+                params, status = params.astype(float), int(Status.CONVERGED)
             else:
                 held = (matrix[:, places] - basis.centre[places]) @ basis.matrix(places)
-                params, status = _refit(runtime, task, held, weights, model.params)
+                params, status = _refit(runtime, task, held, weights, fit.params)
         intercept, coef = basis.to_units(places, params)
 
         self._record_inputs(encoding)
@@ -157,8 +163,8 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         self.params_ = np.r_[[intercept] * encoding.intercept, coef]
         self.param_names_ = [INTERCEPT] * encoding.intercept + encoding.names
         self.support_, self.selected_ = support, [encoding.names[place] for place in places]
-        self.n_nonzero_, self.n_iter_ = int(size), int(model.iterate.n_iter)
-        self.errors_ = model.iterate.errors[: self.n_iter_].astype(float)
+        self.n_nonzero_, self.n_iter_ = int(size), int(iterate.n_iter)
+        self.errors_ = iterate.errors[: self.n_iter_].astype(float)
         self.converged_ = bool(status == Status.CONVERGED)
         for note in self._faults():
             warn(note, ConvergenceWarning)
@@ -234,7 +240,6 @@ class BIHTClassifier(ClassifierMixin, Estimator):
             check_count(name, getattr(self, name), optional=True)
         for name in "exchange", "scale", "fit_intercept":
             check_choice(name, getattr(self, name), (True, False))
-        check_count("cv", self.cv, 2)
         check_choice("criterion", self.criterion, ("ebic", "cv"))
         check_choice("link", self.link, [*LINKS, None])
         check_choice("step", self.step, STEPS)
@@ -244,7 +249,7 @@ class BIHTClassifier(ClassifierMixin, Estimator):
             if self.penalty == 0:
                 raise ValueError("penalty must be positive, since a search often separates y.")
         exchange = bool(self.exchange) and self.link is not None
-        max_iter = self.max_iter or (10 if exchange else 100)
+        max_iter = self.max_iter or (5 if exchange else 100)
         link = self.link or "logit"
         return {"link": link, "step": self.step, "max_iter": max_iter, "exchange": exchange}
 

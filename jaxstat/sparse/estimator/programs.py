@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,8 +13,9 @@ from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.runtime import Program
 from jaxstat.sparse.exchange import Search
 from jaxstat.sparse.likelihood import solve, with_intercept
-from jaxstat.sparse.path import Lead, Path, fit_path
+from jaxstat.sparse.path import Fit, Lead, Sizes, fit_path
 from jaxstat.sparse.problem import Problem
+from jaxstat.sparse.thresholding import Iterate
 
 MAX_COLUMNS = 1023  # in a model
 
@@ -38,11 +38,14 @@ class Task:
     @property
     def args(self) -> tuple:
         """The first arguments of ``paths`` and ``draw``."""
-        return self.problem, np.float32(self.ridge), np.float32(self.price)
+        return self.problem, np.float32(self.ridge), np.float32(np.log(max(self.n_effective, 2)))
 
-    @property
-    def price(self) -> float:
-        return np.log(max(self.n_effective, 2))
+    def first_lead(self, horizon: int) -> Lead:
+        """The start of a path."""
+        d, n = self.problem.columns.shape
+        return Lead(
+            np.zeros(d, bool), np.zeros(n, np.float32), np.float32("inf"), np.int32(horizon)
+        )
 
     def members(self, chosen: np.ndarray) -> np.ndarray:
         """Mark the real columns of the chosen groups, and the forced ones."""
@@ -75,21 +78,20 @@ def paths(
     problem: Problem,
     ridge: Array,
     price: Array,
-    sizes: Array,
-    held_out: Array,
+    sizes: Sizes,
+    marks: Array,
     leads: Lead,
     *,
     batch_size: int | None,
     **options: Any,
-) -> tuple[Path, Lead]:
-    """A path for each row of ``held_out``, which marks the rows that it leaves out."""
+) -> tuple[Fit, Iterate, Lead]:
+    """A path for each pair of ``marks``, on its training rows and scored on its test rows."""
 
-    def one(fold: tuple[Array, Lead]) -> tuple[Path, Lead]:
-        out = jnp.where(fold[0], problem.weights, 0)
-        rest = problem._replace(weights=problem.weights - out)
-        return _path(rest, ridge, price, sizes, fold[1], out, **options)
+    def one(fold: tuple[Array, Lead]) -> tuple[Fit, Iterate, Lead]:
+        train, test = jnp.where(fold[0], problem.weights, 0)
+        return _path(problem._replace(weights=train), ridge, price, sizes, fold[1], test, **options)
 
-    return lax.map(one, (held_out, leads), batch_size=batch_size)
+    return lax.map(one, (marks, leads), batch_size=batch_size)
 
 
 def draw(
@@ -97,16 +99,16 @@ def draw(
     problem: Problem,
     ridge: Array,
     price: Array,
-    size: Array,
+    lead: Lead,
     scheme: Scheme,
     **options: Any,
 ) -> Draw:
-    """The groups chosen under random weights."""
+    """The groups chosen under random weights, as many as the lead's horizon."""
     weights = problem.weights * scheme.multipliers(key, len(problem.weights))
-    lead = jax.tree.map(jnp.zeros_like, Lead(problem.groups.forced, weights))
+    sizes = Sizes(lead.horizon[None], jnp.zeros(1, weights.dtype), lead.horizon[None])
     problem = problem._replace(weights=weights)
-    path, _ = _path(problem, ridge, price, size[None], lead, lead.scores, **options)
-    return Draw(path.chosen[0], path.status[0])
+    fits, *_ = _path(problem, ridge, price, sizes, lead, 0 * weights, **options)
+    return Draw(fits.chosen[0], fits.status[0])
 
 
 def finish(
@@ -126,5 +128,5 @@ def finish(
 
 def _path(
     problem: Problem, ridge: Array, price: Array, *args: Any, width: int, link: str, **options: Any
-) -> tuple[Path, Lead]:
+) -> tuple[Fit, Iterate, Lead]:
     return fit_path(Search(problem, ridge, price, width, link), *args, **options)

@@ -70,7 +70,7 @@ def resample(
     n_draws: int,
 ) -> Stability:
     """Choose ``size`` groups afresh in each draw."""
-    args = *task.args, np.int32(size), scheme
+    args = *task.args, task.first_lead(size), scheme
     floats = (task.width(size) + 1) * max(task.problem.columns.shape)
     results = run_draws(runtime, task.program(draw, size), key, n_draws, args, floats_each=floats)
     solved = results.status == Status.CONVERGED
