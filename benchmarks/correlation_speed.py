@@ -5,6 +5,7 @@ best of several starting scales, and the loosest power of ten at which its answe
 A single matrix takes its batch's settings.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -76,10 +77,11 @@ def pairwise_data(seed, *, p):
 
 
 def statsmodels_nearest(data):
-    """It never detects convergence here, so it gets just enough iterations to agree."""
+    """It gets just enough iterations to agree, fewer than it needs to stop by itself."""
     from statsmodels.stats.correlation_tools import corr_nearest
 
-    return timed(corr_nearest, data[0], n_fact=40 / len(data[0]))
+    with warnings.catch_warnings(action="ignore"):
+        return timed(corr_nearest, data[0], n_fact=40 / len(data[0]))
 
 
 def numpy_newton(data):
