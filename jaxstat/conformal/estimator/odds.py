@@ -19,7 +19,7 @@ from jaxstat.frontend.warnings import ConvergenceWarning, warn
 _SQUARES = 0.2  # their scale, which makes them pay a heavier penalty
 _BINS, _BIN_SCALE = 12, 3.0  # about the scale that standardises a bin's indicator
 _MOST_ADDED = 16  # products, and bins
-_RANKED_ROWS = 4096
+_RANKED_ROWS, _KNOTS = 4096, 16
 _FOLDS = 5
 _LEAST_CHANCE = 1e-3  # a learner's 0 or 1 would make a weight zero or infinite
 
@@ -131,12 +131,13 @@ class CrossFitted:
 
 
 def _normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values, and the normal quantiles of their ranks, standardised."""
+    """Some values, and the normal quantiles of their ranks, standardised, to interpolate."""
     values, counts = np.unique(column, return_counts=True)
     shares = counts / len(column)
     scores = ndtri(shares.cumsum() - shares / 2)
     scores -= shares @ scores
-    return values, scores / (np.sqrt(shares @ scores**2) or 1)
+    kept = np.unique(scores.searchsorted(np.linspace(scores[0], scores[-1], _KNOTS)))
+    return values[kept], scores[kept] / (np.sqrt(shares @ scores**2) or 1)
 
 
 def _standard_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
