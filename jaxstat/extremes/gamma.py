@@ -46,7 +46,7 @@ def log_tails(log_x: Array, shape: Array) -> tuple[Array, Array]:
 
 def log_quantile(log_p: Array, shape: Array) -> Array:
     """The log of the x with log P(X ≤ x) = ``log_p``, for a probability strictly inside (0, 1)."""
-    args = log_p, shape = jnp.broadcast_arrays(log_p, shape)
+    args = tuple(jnp.broadcast_arrays(log_p, shape))
     log_p, shape = fixed = lax.stop_gradient(args)
     cube_root = 1 - 1 / (9 * shape) + ndtri(jnp.exp(log_p)) / (3 * jnp.sqrt(shape))
     wilson_hilferty = jnp.log(shape) + 3 * jnp.log(cube_root)
@@ -65,7 +65,7 @@ def log_quantile(log_p: Array, shape: Array) -> Array:
     return implicit(_newton_map, log_x, args)
 
 
-def _newton_map(log_x: Array, args: tuple[Array, Array]) -> Array:
+def _newton_map(log_x: Array, args: tuple) -> Array:
     """A step for the smaller tail. Its log is concave in log x, so the steps cannot go astray."""
     log_p, shape = args
     below, above = log_tails(log_x, shape)

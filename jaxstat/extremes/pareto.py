@@ -38,7 +38,8 @@ def quantile(p: ArrayLike, scale: ArrayLike, shape: ArrayLike) -> Array:
 def inverse_log_survival(log_tail: ArrayLike, scale: ArrayLike, shape: ArrayLike) -> Array:
     """The excess with log P(Z > excess) = ``log_tail``, which stays precise far into the tail."""
     at_end = jnp.isneginf(log_tail)
-    end = jnp.where(shape < 0, -1 / jnp.where(shape < 0, shape, -1), jnp.inf)
+    bounded = jnp.less(shape, 0)
+    end = jnp.where(bounded, -1 / jnp.where(bounded, shape, -1), jnp.inf)
     excess = scale * box_cox(-jnp.where(at_end, 0, log_tail), shape)
     return jnp.where(at_end, scale * jnp.where(at_end, end, 0), excess)
 
@@ -46,13 +47,13 @@ def inverse_log_survival(log_tail: ArrayLike, scale: ArrayLike, shape: ArrayLike
 def box_cox(y: ArrayLike, shape: ArrayLike) -> Array:
     """(exp(shape·y) − 1) / shape, for finite y of either sign. At a shape of 0 it is y."""
     series = [1 / math.factorial(k + 1) for k in range(_TERMS)]
-    return y * _ratio(jnp.expm1, series, jnp.multiply(shape, y))
+    return _ratio(jnp.expm1, series, jnp.multiply(shape, y)) * y
 
 
 def box_cox_inverse(z: ArrayLike, shape: ArrayLike) -> Array:
     """log(1 + shape·z) / shape, for z of either sign with shape·z > −1. At a shape of 0 it is z."""
     series = [(-1) ** k / (k + 1) for k in range(_TERMS)]
-    return z * _ratio(jnp.log1p, series, jnp.multiply(shape, z))
+    return _ratio(jnp.log1p, series, jnp.multiply(shape, z)) * z
 
 
 def _ratio(function: Callable[[Array], Array], series: Sequence[float], w: Array) -> Array:

@@ -125,7 +125,7 @@ class Fitted(Estimator):
             Mixture(*(values[solved] for values in refits.fit.law)),
             source,
             # Here, one scale above the threshold, errors in a tail's level and shape are unrelated.
-            refits.n_effective[solved].sum() / max(solved.sum(), 1) / len(x) / math.e,
+            refits.n_effective[solved].sum() / max(int(solved.sum()), 1) / len(x) / math.e,
             self.per_year_,
             runtime,
         )
