@@ -163,18 +163,26 @@ def test_average_effect_is_the_augmented_estimator(fit):
 
 
 def test_cross_fitting_never_sees_a_rows_own_outcome():
-    noise = np.random.default_rng(0).normal(size=700)
-    model = tarnet().fit(SIM.X, noise, treatment=SIM.treatment, propensity=0.5)
-    starts, train_all = [], runs.train_all
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(runs, "train_all", lambda *args: starts.extend(args[1]) or train_all(*args))
-        ate = model.average_effect(n_folds=2, n_seeds=1)
-    first, second = (np.r_[start.training, start.validation] for start, _ in starts)
-    np.testing.assert_array_equal(np.sort(np.r_[first, second]), np.arange(700))
-    network = train_all(model._runtime(), starts[:1])[0].network
-    expected = runs.predict(model._runtime(), model._study, [network], model._study.X)
-    np.testing.assert_allclose(ate.outcomes_[second], expected[second])
-    assert (ate.propensity_ == 0.5).all()
+    y = (SIM.y > 0.5) * 1.0  # binary, so that one row's value cannot move the scale either
+    flipped = np.r_[1 - y[0], y[1:]]
+    first, second = (
+        tarnet().fit(SIM.X, one, treatment=SIM.treatment).average_effect(n_folds=2, n_seeds=1)
+        for one in (y, flipped)
+    )
+    same = (first.outcomes_ == second.outcomes_).all(1)
+    assert same[0]
+    assert same.sum() == 350
+    np.testing.assert_array_equal(first.propensity_[same], second.propensity_[same])
+
+
+def test_average_effect_under_curved_confounding():
+    design = designs.Curved(700, n_features=4, curved_propensity=True)
+    sim = design.simulate(0)
+    ate = tarnet().fit(**sim.observed).average_effect(n_seeds=1)
+    linear = js.ATE().fit(**sim.observed)
+    assert abs(ate.params_ - design.truth) < 2.5 * ate.stderr_ < abs(linear.params_ - design.truth)
+    known = tarnet().fit(**sim.observed, propensity=sim.propensity).average_effect(n_seeds=1)
+    np.testing.assert_array_equal(known.propensity_, sim.propensity)
 
 
 def test_overlap():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from jaxstat.counterfactual.estimator import propensity, runs, selection
+from jaxstat.counterfactual.estimator import additive, propensity, runs, selection
 from jaxstat.counterfactual.estimator.average import CrossFittedATE
 from jaxstat.counterfactual.estimator.data import Study, read_study
 from jaxstat.counterfactual.estimator.overlap import Overlap, doubts
@@ -91,12 +91,15 @@ class Fitting(Predictions):
         trained = runs.train_all(runtime, [(one, self._recipe) for fold in starts for one in fold])
 
         outcomes, scores = np.empty((2, len(study.y), study.n_arms))
+        columns = additive.curved_columns(study.X)
         with runtime.active():
             for fold, members in zip(held, _in_groups(trained, n_seeds), strict=True):
                 predicted = runs.predict(runtime, study, [x.network for x in members], study.X)
-                prognosis, model = study.outcome.standardise(predicted), self.propensity_model
+                predicted = additive.correct(study, predicted, columns, fold)
+                # An assignment that bends as the outcomes do is what would bias the effect.
+                richer = np.hstack([columns, study.outcome.standardise(predicted)])
                 outcomes[fold] = predicted[fold]
-                scores[fold] = propensity.held_out(study, model, fold, rng, prognosis)
+                scores[fold] = propensity.held_out(study, self.propensity_model, fold, rng, richer)
         result = CrossFittedATE(
             device=self.device, batch_size=self.batch_size, progress=self.progress
         )

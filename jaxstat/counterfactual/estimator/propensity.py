@@ -25,7 +25,7 @@ def describe(study: Study, model: Any, rng: np.random.Generator) -> np.ndarray:
         return _ridge_logit(study.X, study.arms, study.weights, rng)(study.X)
     folds, scores = deal_folds(rng, study.arms, 5), np.empty((len(study.y), study.n_arms))
     for fold in range(5):
-        scores[folds == fold] = held_out(study, model, folds == fold, rng)
+        scores[folds == fold] = held_out(study, model, folds == fold, rng, study.X)
     return scores
 
 
@@ -34,18 +34,14 @@ def held_out(
     model: Any,
     held: np.ndarray,
     rng: np.random.Generator,
-    prognosis: np.ndarray | None = None,
+    columns: np.ndarray,
 ) -> np.ndarray:
-    """The propensities of the ``held`` rows, learned from the others.
-
-    The default model also sees the ``prognosis``, a network's outcomes on its own scale. So it can
-    follow an assignment that bends as the outcomes do, which is the bend that would bias an effect.
-    """
+    """The ``held`` rows' propensities, from the others. The default model reads ``columns``."""
     if study.propensity is not None:
         return study.propensity[held]
     arms, weights = study.arms[~held], study.weights[~held]
     if model is None:
-        X = study.X if prognosis is None else np.hstack([study.X, prognosis])
+        X = columns
         predict = _ridge_logit(X[~held], arms, weights, rng)
     else:
         check_classifier(model, "propensity_model")

@@ -99,7 +99,7 @@ def predict(
     padded, outcome = pad_rows(X.astype(np.float32)), study.outcome
     outputs = (runtime.run(Program.of(_outputs), network, padded)[: len(X)] for network in networks)
     total = sum(map(expit if outcome.binary else np.asarray, (x.astype(float) for x in outputs)))
-    return outcome.centre + outcome.scale * total / len(networks)
+    return outcome.centre + outcome.scale * np.asarray(total) / len(networks)
 
 
 def _train_alike(
