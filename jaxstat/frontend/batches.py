@@ -40,7 +40,7 @@ def in_batches(
 
     if n_items <= batch_size:
         devices, threads = devices[:1], 1
-    elif runtime.on_cpu and runtime.calls_lapack(batched, batch_at(0, batch_size), args):
+    elif runtime.on_cpu and runtime.factorises_in_batches(batched, batch_at(0, batch_size), args):
         # Such a batch blocks one of XLA's threads until another helps it, so one must stay free.
         devices, threads = devices[: max(count_cores(), len(devices), 2) - 1], 1
 

@@ -79,8 +79,8 @@ class Runtime:
         """Set a program going, and return without waiting. Call it inside ``active``."""
         return _jitted(program, self.on_cpu)(*args)
 
-    def calls_lapack(self, program: Program, *args: Any) -> bool:
-        """Whether the program factorises a matrix on a CPU. Call it inside ``active``."""
+    def factorises_in_batches(self, program: Program, *args: Any) -> bool:
+        """Whether the program factorises many matrices in one step. Call it inside ``active``."""
         return _factorises(_jitted(program, self.on_cpu).trace(*args).jaxpr.jaxpr)
 
     def start(self, program: Program, *args: Any) -> Any:
@@ -162,7 +162,8 @@ def _jitted(program: Program, on_cpu: bool) -> Any:
 
 def _factorises(jaxpr: Jaxpr) -> bool:
     if (known := _factorising.get(jaxpr)) is None:
-        known = any(step.primitive.name in _LAPACK for step in jaxpr.eqns)
+        matrices = [step.invars[0].aval for step in jaxpr.eqns if step.primitive.name in _LAPACK]
+        known = any(np.prod(np.shape(one)[:-2]) > 1 for one in matrices)
         known = _factorising[jaxpr] = known or any(map(_factorises, subjaxprs(jaxpr)))
     return known
 
