@@ -91,7 +91,7 @@ def _refine(
     """Lower ``found.upper`` and raise ``found.attained``, in place."""
     default = np.clip(2e8 / objective.floats, 2e3, 1e5) + 200 * len(actions)
     budget, spent = effort.max_cells or default, 0
-    fewest = LIGHT_BATCH if objective.is_light(partition.cost) else _FEWEST_CELLS
+    fewest = LIGHT_BATCH // 2 if objective.is_light(partition.cost) else _FEWEST_CELLS
     settled = found.upper.copy()  # the bound on the cells that have left the pool
     settled[pool.owner] = -np.inf
     chosen, waiting = pool, pool.take(np.arange(0))
