@@ -15,9 +15,9 @@ def resample_counts(n, n_draws, seed=0):
     import jax
 
     from jaxstat import engine
-    from jaxstat.error_rate.pretest import draw_counts
+    from jaxstat.engine.resampling import multinomial_counts
 
-    draw = partial(engine.draws, lambda key: draw_counts(key, n, n))
+    draw = partial(engine.draws, lambda key: multinomial_counts(key, n, n))
     return np.array(jax.jit(draw)(jax.random.key(seed), np.arange(n_draws)), float)
 
 

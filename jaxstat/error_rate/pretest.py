@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxstat.engine.precision import full_precision
-from jaxstat.engine.resampling import random_bits
+from jaxstat.engine.resampling import multinomial_counts
 from jaxstat.error_rate.classifier import fit_standardised, is_positive, tie_width
 from jaxstat.error_rate.quadratic import cut_rows, quadratic_forms
 
@@ -26,16 +26,6 @@ class Draw(NamedTuple):
     n_left_out: Array  # rows with M = 0
     left_out_errors: Array
     status: Array
-
-
-def draw_counts(key: Array, n_rows: Array | int, size: int) -> Array:
-    """Multinomial counts, as bytes. A remainder is four times as fast as ``randint``.
-
-    It favours some rows by a share of n / 2³², which no feasible number of draws could detect.
-    """
-    chosen = (random_bits(key, size) % jnp.asarray(n_rows, jnp.uint32)).astype(jnp.int32)
-    real = (jnp.arange(size) < n_rows).astype(jnp.int8)
-    return jnp.zeros(size, jnp.int8).at[chosen].add(real, mode="promise_in_bounds")
 
 
 @full_precision
@@ -55,7 +45,7 @@ def resample(
     A row is near if (x'coef)² ≤ max(1 / √n, 7.88 / n)·x'cov·x.
     """
     n_rows = len(X) if n_rows is None else n_rows
-    counts = draw_counts(key, n_rows, len(X))
+    counts = multinomial_counts(key, n_rows, len(X))
     coef, cov, status = fit_standardised(X, y, counts, loss=loss, penalty=penalty, init=init)
     n = jnp.asarray(n_rows, X.dtype)
     threshold = jnp.maximum(n**-0.5, _CHI_SQUARED / n) * cov
