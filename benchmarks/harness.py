@@ -14,6 +14,8 @@ from statistics import median
 
 import numpy as np
 
+_PAUSE = 0.15  # before every call, so that the last one's BLAS threads go idle
+
 
 def absolute_difference(answer, expected):
     return np.abs(answer - expected)[~np.isnan(expected)]
@@ -87,10 +89,11 @@ def measure(case, device):
     ours, theirs, remarks, differences = [], {}, {}, []
     for seed in range(1, case.rounds + 1):
         data = case.data(seed)
-        time.sleep(0.2)  # lets the last peer's BLAS threads go idle
+        time.sleep(_PAUSE)
         answer, seconds = timed(case.ours, data, device)
         ours.append(seconds)
         for name, peer in case.peers.items():
+            time.sleep(_PAUSE)
             try:
                 expected, seconds = peer(data)
             except ModuleNotFoundError as error:
