@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from jaxstat.counterfactual.batches import Matched, Stratified
+from jaxstat.counterfactual.distances import wasserstein
 from jaxstat.counterfactual.estimator import neighbours
 from jaxstat.counterfactual.estimator.data import Study
 from jaxstat.counterfactual.estimator.recipes import DISTANCES, Recipe
@@ -24,6 +25,7 @@ from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
 from jaxstat.frontend.runtime import Program, Runtime
 
 _CPU_BATCH, _GPU_BATCH = 5, 256  # a batch waits for its slowest network
+_CPU_TRANSPORT_BATCH = 2  # Sinkhorn's steps run slower in larger ones
 
 
 @dataclass(eq=False)
@@ -116,7 +118,8 @@ def _train_alike(
 
     # Equally many batches for each core or device.
     lanes = count_cores() if runtime.on_cpu and len(runtime.devices) == 1 else len(runtime.devices)
-    most = _CPU_BATCH if runtime.on_cpu else _GPU_BATCH
+    transport = dict(program.options)["distance"] is wasserstein
+    most = (_CPU_TRANSPORT_BATCH if transport else _CPU_BATCH) if runtime.on_cpu else _GPU_BATCH
     n_batches = lanes * -(-len(runs) // (lanes * most))
     return run_each(
         runtime.replace(batch_size=runtime.batch_size or -(-len(runs) // n_batches)),
