@@ -7,15 +7,11 @@ compiling. So a function computes with NumPy unless one of its arguments is a JA
 from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxstat.engine.arrays import namespace
+
 Array: TypeAlias = Any  # NumPy's or JAX's
-
-
-def namespace(*values: Any) -> Any:
-    """``jax.numpy`` if any value is a JAX array, and otherwise ``numpy``."""
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

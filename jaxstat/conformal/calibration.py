@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstat.conformal.arrays import Array, namespace, ratio
+from jaxstat.conformal.arrays import Array, ratio
 from jaxstat.conformal.weighting import Weighting
+from jaxstat.engine.arrays import namespace
 
 
 class Calibration(NamedTuple):

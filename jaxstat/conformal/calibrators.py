@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jaxstat.conformal.arrays import Array, namespace
+from jaxstat.conformal.arrays import Array
+from jaxstat.engine.arrays import namespace
 
 CALIBRATORS = "power", "root", "log", "mixture", "harmonic"
 

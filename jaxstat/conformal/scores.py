@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from jaxstat.conformal.arrays import Array, namespace
+from jaxstat.conformal.arrays import Array
+from jaxstat.engine.arrays import namespace
 
 _FEW_LABELS = 32  # up to here, comparing all pairs of labels is faster than sorting them
 _LEAST_PROBABILITY = 1e-3

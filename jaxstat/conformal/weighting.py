@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxstat.conformal.arrays import Array, namespace, sigmoid
+from jaxstat.conformal.arrays import Array, sigmoid
+from jaxstat.engine.arrays import namespace
 
 _LOG_ZERO = -1e30  # finite, so that differences and derivatives are too
 _BLOCK = 88  # rows whose ratios are held at once

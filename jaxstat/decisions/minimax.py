@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from jaxstat.engine.arrays import namespace
+
 
 class Decision(NamedTuple):
     """The action with the least worst case, which is ``bound``. Ties go to the first."""
@@ -24,14 +26,14 @@ def decide(worst_case: Array) -> Decision:
 
 def as_if(losses: Array, inside: Array, max_loss: float = np.inf) -> Decision:
     """Minimax for (actions, θ) losses over the θ ``inside`` the set. None gives ``max_loss``."""
-    xp = inside.__array_namespace__()
+    xp = namespace(losses, inside, max_loss)
     worst = xp.max(losses, -1, where=inside, initial=-xp.inf)
     return decide(xp.where(inside.any(), worst, max_loss))
 
 
 def log_denominator(log_e: Array, multiple: float = 1, truncated: bool = False) -> Array:
     """The log of γE, or if ``truncated`` of 1 + γE."""
-    xp = log_e.__array_namespace__()
+    xp = namespace(log_e, multiple)
     scaled = log_e + xp.log(xp.asarray(multiple, log_e.dtype))
     return xp.logaddexp(0, scaled) if truncated else scaled
 
@@ -40,7 +42,7 @@ def e_minimax(
     losses: Array, log_e: Array, multiple: float = 1, truncated: bool = False
 ) -> Decision:
     """Minimax for positive (actions, θ) losses, each over its θ's scaled e-value."""
-    xp = log_e.__array_namespace__()
+    xp = namespace(losses, log_e, multiple)
     return decide(xp.exp((xp.log(losses) - log_denominator(log_e, multiple, truncated)).max(-1)))
 
 
@@ -52,5 +54,5 @@ def adoption_risk(default_loss: Any, max_loss: Any, alpha: Any, probability: Any
 
 def treated_share(gain: Array, cost: Any) -> Array:
     """The share a in [0, 1] that maximises a·gain − cost·a²."""
-    xp = gain.__array_namespace__()
+    xp = namespace(gain, cost)
     return xp.where(cost > 0, xp.clip(gain / xp.where(cost > 0, 2 * cost, 1), 0, 1), gain > 0)

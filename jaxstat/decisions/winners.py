@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.precision import full_precision
 
 
@@ -20,7 +21,7 @@ def winner(estimates: Array, margins: Array, risk_aware: bool = True) -> Winner:
 
     It takes NumPy or JAX arrays alike.
     """
-    xp, bounds = estimates.__array_namespace__(), estimates - margins
+    xp, bounds = namespace(estimates, margins), estimates - margins
     action = (bounds if risk_aware else estimates).argmax(-1)
     return Winner(action, xp.take_along_axis(bounds, action[..., None], -1)[..., 0])
 

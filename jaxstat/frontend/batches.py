@@ -33,7 +33,7 @@ def in_batches(
     Call this inside ``Runtime.active``.
     """
     devices, n_items = runtime.devices, len(jax.tree.leaves(items)[0])
-    batched = Program.of(_each, hot=program.hot, program=program)
+    batched = program.inside(_each)
 
     def batch_at(start: int, size: int) -> Any:
         return jax.tree.map(itemgetter(np.arange(start, start + size).clip(max=n_items - 1)), items)
@@ -48,7 +48,7 @@ def in_batches(
     if len(devices) > 1:
         mesh = Mesh(np.array(devices), ("draws",), axis_types=(AxisType.Auto,))
         everywhere, split = (NamedSharding(mesh, axes) for axes in (_WHOLE, _SPLIT))
-        batched = Program.of(_on_each_device, hot=program.hot, program=batched, mesh=mesh)
+        batched = batched.inside(_on_each_device, mesh=mesh)
     step, shared = batch_size * len(devices), jax.device_put(args, everywhere)
 
     def run(start: int) -> Any:

@@ -46,10 +46,7 @@ def run_draws(
     **sizes: Any,
 ) -> Any:
     """Stack ``draw(key, *args)`` over a count or a range of draws, with ``run_each``'s options."""
-    first, second = (
-        None if one is None else Program.of(_draw, hot=one.hot, draw=one) for one in (draw, retry)
-    )
-    assert first is not None
+    first, second = draw.inside(_draw), retry.inside(_draw) if retry else None
     span = draws if isinstance(draws, range) else range(draws)
     ids = np.arange(span.start, span.stop, dtype=np.uint32)
     return run_each(runtime, first, ids, (key, *args), retry=second, **sizes)
@@ -116,5 +113,5 @@ def _batch_size(runtime: Runtime, floats_each: int, floats_kept: int) -> int:
     )
 
 
-def _draw(draw_id: jax.Array, key: jax.Array, *args: Any, draw: Program) -> Any:
-    return draw(key_of(key, draw_id), *args)
+def _draw(draw_id: jax.Array, key: jax.Array, *args: Any, program: Program) -> Any:
+    return program(key_of(key, draw_id), *args)

@@ -26,10 +26,15 @@ class Program(NamedTuple):
     function: Callable
     options: tuple[tuple[str, Any], ...]
     hot: bool  # whether elementwise arithmetic dominates, so that it pays to compile slowly
+    fused: bool = True  # on a long chain of steps, fusing takes a CPU exponential time
 
     @classmethod
     def of(cls, function: Callable, /, *, hot: Any = False, **options: Any) -> "Program":
         return cls(function, tuple(options.items()), hot)
+
+    def inside(self, function: Callable, **options: Any) -> "Program":
+        """``function``, which calls this as its option ``program``, and is compiled as this is."""
+        return self._replace(function=function, options=(("program", self), *options.items()))
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args, **dict(self.options))
@@ -155,6 +160,8 @@ def _jitted(program: Program, on_cpu: bool) -> Any:
     if on_cpu and not program.hot and jax.__version_info__ < (0, 11):
         # Matrix products do the work, and the older emitters compile the rest in half the time.
         options["xla_cpu_use_fusion_emitters"] = False
+    if on_cpu and not program.fused:
+        options["xla_disable_hlo_passes"] = "fusion"
     return jax.jit(
         partial(full_precision(program.function), **dict(program.options)), compiler_options=options
     )

@@ -36,7 +36,7 @@ class Traced:
             x if on_accelerator(x) else np.array(x) for x in map(_plain, program.consts)
         ]
         self._program = program.replace(consts=self.captured)
-        self.shape = program.out_avals[0].shape
+        self.jaxpr, self.shape = program.jaxpr, program.out_avals[0].shape
         first = program.jaxpr.invars[0]
         self.uses_first = any(one is first for step in program.jaxpr.eqns for one in step.invars)
 

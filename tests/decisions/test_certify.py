@@ -288,3 +288,16 @@ def test_adoption_and_its_risk_bound():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_long_chain_of_products_is_bounded():
+    """Fusing its steps would take the compiler minutes."""
+    rates = np.linspace(0.01, 0.1, 16)
+
+    def compounded(action, theta):
+        for year, rate in enumerate(rates):
+            action = action * (1 + rate * theta[year % 3])
+        return action
+
+    bound = js.certify(compounded, js.Box([0, 0, 0], [1, 1, 1]), [1.0, 2.0]).bound
+    assert bound == pytest.approx(np.prod(1 + rates), rel=1e-9)

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
 from jaxstat.decisions.estimator.sets import ParameterSet
 from jaxstat.decisions.interpreter import Unsupported
 from jaxstat.decisions.regions import Ball
+from jaxstat.decisions.rules import MOVES
 from jaxstat.decisions.suprema import Supremum, supremum
 from jaxstat.frontend.draws import run_each
 from jaxstat.frontend.padding import pad_rows
@@ -20,6 +22,8 @@ from jaxstat.frontend.tracing import Traced, blamed
 LIGHT_BATCH = 1024  # for losses so cheap that a call into JAX costs more than a smaller batch
 _MANY_ACTIONS = 2000  # for which it pays to compile a program whose actions share one region
 _FLOATS_IN_CACHE = 100_000
+_DEEPEST_FUSED = 12
+_PLAIN = {*MOVES, "add", "sub", "neg", "convert_element_type", "stop_gradient"}
 
 
 def as_scalar(value: Any, name: str) -> jax.Array:
@@ -53,7 +57,7 @@ class Objective:
         how = f"as loss(action, θ), with shapes {action.shape} and {space.shape}"
         with runtime.active(), blamed("loss", how):
             self._traced = Traced(flat, action, np.zeros(space.size), differentiable=False)
-        self._runtime, self._logs = runtime, logs
+        self._runtime, self._logs, self._depth = runtime, logs, _depth(self._traced.jaxpr)
         self.floats = max([4 * space.size, *(x.size for x in self._traced.captured)])
 
     def is_light(self, times: int) -> bool:
@@ -67,7 +71,7 @@ class Objective:
         """Stack ``function(loss, item, *args)`` over (action, item) pairs."""
         program = Program.of(
             _at_action, hot=True, loss=self._traced, then=Program.of(function, **options)
-        )
+        )._replace(fused=self._depth <= _DEEPEST_FUSED)
         args = self._traced.captured, *args
         floats, runtime = times * self.floats, self._runtime
         if self.is_light(times):
@@ -111,6 +115,17 @@ class Objective:
                 f"loss is {fault} for the action {actions[row]} at θ = {points[row, column]}, "
                 "which is in the set."
             )
+
+
+def _depth(jaxpr: Jaxpr) -> int:
+    """The most steps, other than sums and moves, on any path through the program."""
+    depths: dict = {}
+    for step in jaxpr.eqns:
+        inner = map(_depth, jaxprs_in_params(step.params))
+        before = [depths.get(x, 0) for x in step.invars if not isinstance(x, Literal)]
+        depth = max(before, default=0) + max(inner, default=step.primitive.name not in _PLAIN)
+        depths |= dict.fromkeys(step.outvars, depth)
+    return max(depths.values(), default=0)
 
 
 def _at_action(item: tuple, captured: list, *args: Any, loss: Traced, then: Program) -> Any:
