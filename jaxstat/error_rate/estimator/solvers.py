@@ -88,7 +88,7 @@ def _walk(runtime: Runtime, ballot: Ballot) -> np.ndarray:
     votes = np.pad(ballot.votes, [(0, size - m), (0, 2 ** (n_draws - 1).bit_length() - n_draws)])
     one_by_one = runtime.on_cpu or len(bundles) == 1
     best = run_each(
-        Runtime(runtime.devices, 1 if one_by_one else None, runtime.progress),
+        runtime.replace(batch_size=1 if one_by_one else None),
         Program.of(best_of_walks, hot=True),
         bundles,
         (pad_weights(ballot.rows), votes, m),

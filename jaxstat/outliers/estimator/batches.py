@@ -1,23 +1,17 @@
 """The two calls into JAX, each over batches of series. Time runs down the rows of the arguments."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from operator import itemgetter
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxstat.frontend.draws import progress_bar, run_each
+from jaxstat.frontend.draws import run_each
 from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.outliers import calibration, detection
 
 _WIDTH_STEP = 104  # one window's length serves every default bandwidth
 _FEW = 8  # series, below which each goes alone
-_SHARE = 64  # series that a core takes at a time: a whole number of batches
-_MOST_THREADS = 8  # each holds a batch in memory
 _LARGE = 100_000  # values, from which padding costs more than compiling
 _BUSY_ROWS = 128  # windows per series that a batch is taken to work on at once
 
@@ -67,23 +61,7 @@ def _run(
     runtime: Runtime, program: Program, items: Any, args: tuple, shape: tuple, width: int
 ) -> Any:
     n_series, n_rows = shape
-    batch_size = runtime.batch_size or (1 if n_series < _FEW else None)
-    sizes = {"floats_each": _BUSY_ROWS * width, "floats_kept": n_rows * width}
-    share = batch_size or _SHARE
-
-    def run(items: Any, progress: bool | None = False) -> Any:
-        own = Runtime(runtime.devices, batch_size, progress)
-        return run_each(own, program, items, args, label="series", **sizes)
-
-    if n_series <= share or not runtime.on_cpu or len(runtime.devices) > 1:
-        return run(items, runtime.progress)
-    # XLA gives a scan only one core of a CPU, so each core takes its own series.
-    places, parts = [slice(start, start + share) for start in range(0, n_series, share)], []
-    with (
-        ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool,
-        progress_bar(runtime.progress, n_series, "series") as bar,
-    ):
-        for part in pool.map(run, (jax.tree.map(itemgetter(some), items) for some in places)):
-            parts.append(part)
-            bar.update(min(share, n_series - bar.n))
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+    if n_series < _FEW:
+        runtime = runtime.replace(batch_size=runtime.batch_size or 1)
+    sizes: dict[str, Any] = {"floats_each": _BUSY_ROWS * width, "floats_kept": n_rows * width}
+    return run_each(runtime, program, items, args, label="series", **sizes)
