@@ -1,3 +1,4 @@
+import gc
 import pickle
 
 import jax
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
-from jaxstat import CGDRO, MaximinRegression
+from jaxstat import CGDRO, GLM, MaximinRegression
 from jaxstat.dro import designs
 from jaxstat.frontend import tables
 from jaxstat.frontend.padding import capacity
@@ -125,3 +126,23 @@ print(jaxstat.bootstrap(jax.numpy.average, numpy.arange(9.0)).stderr.item())
     assert "cache_hits" in second
     assert first.split()[-1] == second.split()[-1]
     assert (tmp_path / "cache").stat().st_mode & 0o077 == 0
+
+
+def test_many_sizes_compile_rarely_and_many_fits_keep_nothing(compilations):
+    rng = np.random.default_rng(0)
+
+    def fit(n):
+        GLM("binomial").fit(rng.normal(size=(n, 3)), rng.random(n) < 0.5).summary()
+
+    def held():
+        gc.collect()
+        return len(gc.get_objects()), len(jax.live_arrays())
+
+    for n in np.linspace(500, 5000, 50, dtype=int):
+        fit(n)
+    assert 0 < len(compilations) <= 8
+    objects, arrays = held()
+    for _ in range(300):
+        fit(500)
+    assert held()[0] < objects + 150
+    assert held()[1] <= arrays
