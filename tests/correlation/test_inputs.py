@@ -38,6 +38,7 @@ def through_a_file(table):
         lambda T, A: (frame(T).loc[SHUFFLED], frame(A).loc[NAMES[::-1], SHUFFLED]),
         lambda T, A: (frame(T, [1, 0, 2, 3]), nx.cycle_graph([1, 0, 2, 3])),
         lambda T, A: (frame(T, [1, 0, 2, 3]), A),
+        lambda T, A: (T, frame(A, [1, 0, 2, 3])),
         lambda T, A: (
             through_a_file(frame(T, [7, 5, 6, 8]).sort_index()),
             nx.cycle_graph([7, 5, 6, 8]),
@@ -68,6 +69,28 @@ def test_results_carry_the_targets_names(cycle):
     assert_allclose(stack.matrix, [expected] * 2, atol=1e-8)
     grid = nx.grid_2d_graph(2, 2)
     assert list(sample_correlation(grid).matrix.index) == list(grid)
+
+
+def test_a_sliced_range_names_its_nodes(cycle):
+    """pandas keeps the labels of a reversed or shortened frame as a RangeIndex."""
+    target, graph = pd.DataFrame(cycle[0]), nx.Graph([(0, 1), (1, 2), (1, 3)])
+    matrix = nearest_correlation(target.iloc[::-1, ::-1], graph).matrix
+    assert list(matrix.index) == [3, 2, 1, 0]
+    assert_allclose(matrix.iloc[::-1, ::-1], nearest_correlation(target, graph).matrix, atol=1e-8)
+    assert list(nearest_correlation(target.iloc[1:, 1:], graph.subgraph([1, 2, 3])).labels) == [
+        1,
+        2,
+        3,
+    ]
+    with pytest.raises(ValueError, match=r"only graph has \[4\], and only target has \[1\]"):
+        nearest_correlation(target.iloc[1:, 1:], nx.path_graph([2, 3, 4]))
+
+
+def test_named_members_of_a_stack_are_matched_after_an_array(cycle):
+    target = frame(cycle[0])
+    stack = nearest_correlation([cycle[0], target, target.loc[SHUFFLED, SHUFFLED]], RING)
+    assert list(stack.labels) == NAMES
+    assert_allclose(stack.matrix, [nearest_correlation(*cycle).matrix] * 3, atol=1e-8)
 
 
 def test_covariances(cycle):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxstat.correlation.estimator.squares import are_names
 from jaxstat.engine.status import Status
 from jaxstat.frontend.plots import new_axes
 from jaxstat.frontend.runtime import Runtime
@@ -68,7 +69,7 @@ class Correlations(Report):
             return stack[0] if stack.ndim > 1 else stack.item()
 
         matrix, *rest = map(shaped, outcome._replace(status=_STATUS_NAMES[outcome.status]))
-        if not shape and not isinstance(labels, pd.RangeIndex):
+        if not shape and are_names(labels):
             matrix = pd.DataFrame(matrix, labels, labels)
         target = None if targets is None else shaped(targets + np.eye(len(labels)))
         status, lower, upper = rest
@@ -134,6 +135,6 @@ class Correlations(Report):
                 ends = np.floor(1e6 * np.nanmin(lower)), np.ceil(1e6 * np.nanmax(upper))
                 notes[category] += (
                     f" The largest feasible min_mean lies between {ends[0] / 1e6:g} and "
-                    f"{ends[1] / 1e6:g}. Ask for 1% less than that, since solves slow down near it."
+                    f"{ends[1] / 1e6:g}. Ask for a little less, since solves slow down near it."
                 )
         return notes

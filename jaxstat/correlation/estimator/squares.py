@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from jaxstat.frontend.tables import as_numbers, as_table, has_names, holds_numbers
+from jaxstat.frontend.tables import as_numbers, as_table, holds_numbers
 
 MAX_NODES = 4000
 _HINTS = {
@@ -19,13 +19,13 @@ _HINTS = {
 
 class Squares(NamedTuple):
     values: np.ndarray  # (n, p, p)
-    labels: pd.Index  # a RangeIndex where the nodes have no names
+    labels: pd.Index  # 0, 1, 2, … where the nodes have no names
     stacked: bool  # whether the user gave a stack, even of one
     bare: bool = False  # an array, whose rows have no labels, not even numbers
 
     @property
     def named(self) -> bool:
-        return not isinstance(self.labels, pd.RangeIndex)
+        return are_names(self.labels)
 
     @property
     def n_stacked(self) -> int | None:
@@ -37,7 +37,7 @@ class Squares(NamedTuple):
         if ours.equals(theirs):
             return self._replace(labels=theirs)
         absent, extra = theirs.difference(ours, sort=False), ours.difference(theirs, sort=False)
-        if not (self.bare or len(absent) or len(extra)):
+        if not (self.bare or other.bare or len(absent) or len(extra)):
             order = ours.get_indexer(theirs)
             return self._replace(values=self.values[:, order[:, None], order], labels=theirs)
         if self.named and other.named:
@@ -58,13 +58,19 @@ class Squares(NamedTuple):
         return f"{pair} of matrix {number}" if len(faults) > 1 else str(pair)
 
 
+def are_names(labels: pd.Index) -> bool:
+    """Whether labels say more than positions do. A sliced or reversed RangeIndex does."""
+    return not (isinstance(labels, pd.RangeIndex) and labels.equals(pd.RangeIndex(len(labels))))
+
+
 def read_squares(given: Any, argument: str) -> Squares:
     """One matrix or networkx graph, a list of them, or a three-dimensional array."""
     if isinstance(given, list | tuple) and given and _is_whole_matrix(given[0]):
-        first, *rest = (read_squares(one, argument) for one in given)
-        rest = [one.matched_to(first, f"a later {argument}", "the first") for one in rest]
-        values = np.concatenate([one.values for one in (first, *rest)])
-        return first._replace(values=values, stacked=True)
+        parts = [read_squares(one, argument) for one in given]
+        lead = next((one for one in parts if one.named), parts[0])
+        stacks = [one.matched_to(lead, f"one {argument}", "another").values for one in parts]
+        bare = all(one.bare for one in parts)
+        return Squares(np.concatenate(stacks), lead.labels, True, bare)
     labels, bare = None, not (_is_networkx(given) or hasattr(given, "columns"))
     if _is_networkx(given):
         _check_shape((len(given),) * 2, argument)
@@ -85,7 +91,7 @@ def read_squares(given: Any, argument: str) -> Squares:
     return Squares(values.reshape(-1, p, p), labels, values.ndim == 3, bare)
 
 
-def _read_frame(frame: pd.DataFrame, argument: str) -> tuple[pd.DataFrame, pd.Index | None]:
+def _read_frame(frame: pd.DataFrame, argument: str) -> tuple[pd.DataFrame, pd.Index]:
     """The frame with its rows in its columns' order, and their labels."""
     if frame.shape[1] == len(frame) + 1 and not holds_numbers(frame.iloc[:, 0]):
         frame = frame.set_index(frame.columns[0])  # as a file or a polars frame keeps row labels
@@ -96,14 +102,14 @@ def _read_frame(frame: pd.DataFrame, argument: str) -> tuple[pd.DataFrame, pd.In
         if np.array_equal(np.sort(order), np.arange(len(rows))):
             frame = frame.iloc[order.argsort()]
             columns = frame.index
-        elif not has_names(frame):
-            return frame, None if isinstance(rows, pd.RangeIndex) or not rows.is_unique else rows
-        elif not isinstance(rows, pd.RangeIndex):
+        elif not are_names(columns):
+            return frame, rows if rows.is_unique else columns
+        elif are_names(rows):
             raise ValueError(
                 f"The rows and columns of {argument} must have the same labels, but start with "
                 f"{list(rows[:3])} and {list(columns[:3])}. {_HINTS[argument]}"
             )
-    return frame, columns if has_names(frame) else None
+    return frame, columns
 
 
 def _check_shape(shape: tuple[int, ...], argument: str) -> None:
