@@ -35,9 +35,8 @@ def diagonal_dominance(key: Array, edges: Array) -> Array:
 @full_precision
 def uniform_chordal(key: Array, arrows: Array) -> Array:
     """A uniform draw from the matrices of a chordal graph, directed by ``triangulate``."""
-    arrows = _floats(arrows)
     factor = _uniform_factor(key, arrows)
-    return _patterned(factor @ factor.T, arrows + arrows.T)
+    return _patterned(factor @ factor.T, _floats(arrows))
 
 
 @full_precision
@@ -51,9 +50,7 @@ def partial_orthogonalisation(key: Array, edges: Array, arrows: Array | None = N
     p = len(adjacency)
     strangers = jnp.tril(1 - adjacency, -1)
     identity = jnp.eye(p, dtype=adjacency.dtype)
-    start = (
-        normal_noise(key, adjacency) if arrows is None else _uniform_factor(key, _floats(arrows))
-    )
+    start = normal_noise(key, adjacency) if arrows is None else _uniform_factor(key, arrows)
 
     def finish_row(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         rows, gram = state
@@ -71,6 +68,7 @@ def partial_orthogonalisation(key: Array, edges: Array, arrows: Array | None = N
 
 def _uniform_factor(key: Array, arrows: Array) -> Array:
     """Unit rows, each along (χ with two degrees more than it has parents, a normal per child)."""
+    arrows = jnp.asarray(arrows, jnp.result_type(arrows, 1.0))
     noise, extra = normal_noise(key, jnp.stack([arrows, arrows]))
     own = (noise**2 * arrows.T).sum(1) + jnp.diag(noise) ** 2 + jnp.diag(extra) ** 2
     rows = noise * arrows + jnp.diag(jnp.sqrt(own))

@@ -14,6 +14,8 @@ from jax.typing import DTypeLike
 
 from jaxstat.engine.precision import epsilon
 
+NO_MEAN = -2.0  # never binds, whereas −1 may, and would then take a share of the derivative
+
 
 class Spectrum(NamedTuple):
     """A symmetric matrix's eigenvalues, in ascending order, and its eigenvectors."""
@@ -49,7 +51,7 @@ class Problem(NamedTuple):
 
     target: Array  # (p, p) symmetric, with a unit diagonal and zeros off the edges
     edges: Array | None  # (p, p) ones and zeros. None is the complete graph, without a mean.
-    min_mean: Array  # () −1 or less asks for nothing
+    min_mean: Array  # ()
 
     @property
     def identity(self) -> Array:
@@ -131,5 +133,6 @@ def norm(matrix: Array) -> Array:
 
 
 def adjacency_of(edges: Array, dtype: DTypeLike) -> Array:
-    """Ones where ``edges`` is not zero, and zeros elsewhere and on the diagonal."""
-    return ((edges != 0) & ~jnp.eye(len(edges), dtype=bool)).astype(dtype)
+    """Ones where ``edges`` joins two nodes in either direction, and zeros elsewhere."""
+    joined = jnp.asarray(edges, bool)
+    return ((joined | joined.T) & ~jnp.eye(len(joined), dtype=bool)).astype(dtype)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxstat.correlation.dual import Problem, adjacency_of
+from jaxstat.correlation.dual import NO_MEAN, Problem, adjacency_of
 from jaxstat.correlation.newton import minimise
 from jaxstat.engine.linalg import after
 from jaxstat.engine.precision import epsilon, full_precision
@@ -40,7 +40,7 @@ def largest_mean(edges: Array, tolerance: Array | float = 1e-5) -> MeanBounds:
     def improve(last: _Round) -> _Round:
         lower, upper = last.bounds
         pull = last.pull * adjacency
-        problem = Problem(identity + last.entries + pull, adjacency, jnp.full_like(lower, -2))
+        problem = Problem(identity + last.entries + pull, adjacency, jnp.full_like(lower, NO_MEAN))
         accuracy = jnp.maximum(0.2 * (upper - lower), eps**0.56)
         solution = minimise(problem, last.multiplier, accuracy, _STEPS_A_ROUND, _PRODUCTS_A_STEP)
         entries, certificate = solution.positive * adjacency, solution.multiplier + pull

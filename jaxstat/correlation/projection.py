@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxstat.correlation.dual import (
+    NO_MEAN,
     Problem,
     Spectrum,
     adjacency_of,
@@ -58,21 +59,21 @@ def nearest(
     adjacency = 1 - identity if edges is None else adjacency_of(edges, dtype)
     # C = δI + (1 − δ)X has the floor δ exactly when X is semidefinite.
     room = 1 - jnp.asarray(min_eigenvalue, dtype)
-    mean = jnp.asarray(-1 if min_mean is None else min_mean, dtype)
+    mean = jnp.asarray(NO_MEAN if min_mean is None else min_mean, dtype)
     problem = Problem(
         identity + symmetric(jnp.where(adjacency > 0, target, 0)) / room,
         None if edges is None and min_mean is None else adjacency,
-        jnp.maximum(mean / room, -2),
+        jnp.maximum(mean / room, NO_MEAN),
     )
     solution = _solve(problem, max_steps)
 
     # Exact zeros and ones move no eigenvalue further than this, and shrinking makes up for it.
     entries = solution.positive * adjacency
     moved = norm(lax.stop_gradient(identity + entries - solution.positive))
-    no_edges_to_raise = (mean > 0) & (adjacency.sum() == 0)
+    impossible = (room < 0) | ((mean > 0) & (adjacency.sum() == 0))
     status = status_of(
         solution.status == Status.CONVERGED.value,
-        (solution.status == Status.DIVERGED.value) | no_edges_to_raise,
+        (solution.status == Status.DIVERGED.value) | impossible,
     )
     # A factor, unlike a selection, also makes the derivatives of a failure NaN.
     factor = jnp.where(status == Status.CONVERGED.value, 1 / (1 + moved), jnp.nan)

@@ -9,7 +9,7 @@ def triangulate(edges: np.ndarray) -> np.ndarray:
     Entry (i, j) is true where i is a parent of j. A chordal graph gains no edge, because the nodes
     are ordered by maximum cardinality search.
     """
-    edges = np.asarray(edges, bool)
+    edges = np.logical_or(edges, np.transpose(edges))
     order, visited_neighbours = [], np.zeros(len(edges))
     for _ in edges:
         order.append(visited_neighbours.argmax())

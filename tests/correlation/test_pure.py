@@ -54,6 +54,22 @@ def test_gradient(cycle, case):
 
 
 @pytest.mark.usefixtures("x64")
+def test_with_no_mean_a_correlation_of_minus_one_follows_the_floor():
+    """Each pair's correlation is δ − 1."""
+    pairs = np.kron(np.eye(2), [[0, 1], [1, 0]])
+    _, (*_, slope) = value_and_gradient((-3 * pairs, None, 0.0), pairs > 0)
+    assert slope == pytest.approx((WEIGHTS * pairs).sum(), rel=1e-6)
+
+
+@pytest.mark.usefixtures("x64")
+def test_one_triangle_of_edges_and_a_floor_above_one(cycle):
+    target, edges = cycle
+    value, _ = value_and_gradient((target, 0.42, 0.05), np.triu(edges))
+    assert value == value_and_gradient((target, 0.42, 0.05), edges)[0]
+    assert np.isnan(value_and_gradient((target, -0.5, 3.0), edges)[0])
+
+
+@pytest.mark.usefixtures("x64")
 def test_second_derivatives_and_failures(cycle):
     target, edges = cycle
 

@@ -3,6 +3,7 @@
 import numpy as np
 from jax import Array
 
+from jaxstat.correlation.dual import NO_MEAN
 from jaxstat.correlation.estimator.result import Outcome
 from jaxstat.correlation.estimator.running import pad_nodes, run_stacks
 from jaxstat.correlation.feasibility import MeanBounds, largest_mean
@@ -24,11 +25,9 @@ def project(
 ) -> Outcome:
     """Solve each problem. A stack of one, or a single mean, serves them all."""
     p = targets.shape[-1]
-    if means is None and len(edges) == 1 and edges.sum() == p * (p - 1):
-        constraints: tuple = None, None
-    else:
-        constraints = pad_nodes(edges), np.atleast_1d(-1.0 if means is None else means)
-    means = np.atleast_1d(0.0 if means is None else means)
+    plain = means is None and len(edges) == 1 and edges.sum() == p * (p - 1)
+    means = np.atleast_1d(NO_MEAN if means is None else means)
+    constraints = (None, None) if plain else (pad_nodes(edges), means)
     n = max(len(targets), len(edges), len(means))
 
     def solve(targets: np.ndarray) -> Outcome:
