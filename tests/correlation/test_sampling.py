@@ -88,7 +88,7 @@ def test_baselines_follow_their_definitions(cycle):
     ("options", "message"),
     [
         ({"size": 0}, "size must be"),
-        ({"size": 10**9}, "fewer at a time"),
+        ({"size": 5 * 10**6}, "fewer at a time"),  # once they are padded
         ({"method": "onion"}, "method must be one of"),
         ({"method": "cholesky", "min_mean": 0.1}, "cannot impose"),
         ({"method": "cholesky", "graph": nx.cycle_graph(1001)}, "limit .* is 1,000"),

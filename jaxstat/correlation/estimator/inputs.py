@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxstat.correlation.estimator.running import padded_size
 from jaxstat.correlation.estimator.squares import Squares, read_squares
 from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.tables import as_numbers
@@ -82,7 +83,8 @@ def batch_shape(n_nodes: int, means: np.ndarray | None, **counts: int | None) ->
     if len(shape := tuple(set(stacks.values()))) > 1:
         raise ValueError(f"These arguments ask for different numbers of matrices: {stacks}.")
     for count in shape:
-        check_memory(f"{count:,} matrices", 5 * count * n_nodes**2, "Ask for fewer at a time.")
+        floats = 5 * count * padded_size(n_nodes) ** 2
+        check_memory(f"{count:,} matrices", floats, "Ask for fewer at a time.")
     return shape
 
 

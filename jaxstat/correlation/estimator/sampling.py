@@ -68,8 +68,13 @@ def sample_correlation(
 
     generator, inputs = _choose_generator(method, edges)
     ids = np.arange(np.prod(shape), dtype=np.uint32)
-    program = Program.of(_draw, generator=generator)
-    drawn = run_stacks(runtime, program, (*map(pad_nodes, inputs), ids), as_key(random_state))
+    drawn = run_stacks(
+        runtime,
+        Program.of(_draw, generator=generator),
+        (*map(pad_nodes, inputs), ids),
+        as_key(random_state),
+        factorises=generator is draws.partial_orthogonalisation,
+    )
     entries = drawn[:, -p:, -p:] * edges
     if method == "projection":
         outcome = project(runtime, entries, edges, means, min_eigenvalue, max_steps)
