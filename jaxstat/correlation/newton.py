@@ -22,6 +22,7 @@ class Iterate(NamedTuple):
     direction: Array
     slope: Array
     length: Array
+    caution: Array  # the share of the full blur: it falls with whole steps, and rises with failures
     status: Array
     n_steps: Array  # eigendecompositions so far
 
@@ -62,7 +63,8 @@ def minimise(
         ended = status != Status.UNFINISHED.value
 
         # Far from the solution eigenvalues will change sign, which a blurred Hessian foresees.
-        blurred = spectrum._replace(blur=size * jnp.sqrt(spread / p))
+        caution = jnp.clip(last.caution / jnp.where(last.length < 1, 1, 1.2), 0.01, 1)
+        blurred = spectrum._replace(blur=caution * size * jnp.sqrt(spread / p))
         # With no graph the Hessian is cheap and well conditioned, so accuracy saves whole steps.
         accuracy = jnp.minimum(*((0.01, size) if problem.edges is None else (0.1, jnp.sqrt(size))))
         direction, _ = conjugate_gradients(
@@ -77,13 +79,24 @@ def minimise(
         length = jnp.where(inside & (nu + rise < 0), -nu / rise, 1)
 
         slope, count = (gradient * direction).sum(), last.n_steps + 1
-        new = Iterate(multiplier, positive, value, binds, direction, slope, length, status, count)
-        shorter = last._replace(length=last.length / 2, n_steps=count)
+        new = Iterate(
+            multiplier, positive, value, binds, direction, slope, length, caution, status, count
+        )
+        shorter = last._replace(length=last.length / 2, caution=2 * last.caution, n_steps=count)
         return jax.tree.map(partial(jnp.where, descends | ended), new, shorter)
 
     zero, zeros = jnp.zeros((), target.dtype), jnp.zeros_like(target)
     first = Iterate(
-        start, zeros, zero + jnp.inf, zero > 0, zeros, zero, zero, status_of(False), jnp.int32(0)
+        start,
+        zeros,
+        zero + jnp.inf,
+        zero > 0,
+        zeros,
+        zero,
+        zero,
+        zero + 1,
+        status_of(False),
+        jnp.int32(0),
     )
     return lax.while_loop(
         lambda it: (it.status == Status.UNFINISHED.value) & (it.n_steps < max_steps), step, first

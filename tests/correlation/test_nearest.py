@@ -1,6 +1,7 @@
 """Solutions and certificates, against CVXPY and closed forms."""
 
 import pickle
+import warnings
 
 import cvxpy as cp
 import networkx as nx
@@ -10,9 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.correlation_speed import conic_programme, numpy_newton, pairwise_data
 from benchmarks.correlation_speed import uniform_targets as targets_from
-from jaxstat import nearest_correlation
+from jaxstat import largest_mean_correlation, nearest_correlation
 from jaxstat.correlation import designs
-from jaxstat.correlation.estimator.nearest import largest_mean_correlation
 from jaxstat.frontend.warnings import ConvergenceWarning, DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -75,6 +75,23 @@ def test_the_mean_binds_only_when_it_must():
     assert_allclose(raised[:, edges].mean(1), means + 1e-4, atol=1e-8)
 
 
+def test_distant_targets_seldom_take_many_steps():
+    """This floor moves the target 10,000 times as far from the feasible set."""
+    graphs = [designs.erdos_renyi(8, 0.5, seed) for seed in range(40)]
+    targets = uniform_targets(40, 8)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        result = nearest_correlation(targets, graphs, min_eigenvalue=0.9999, max_steps=80)
+    assert (result.status == "solved").mean() > 0.75
+    assert_allclose(result.to_frame()["min_eigenvalue"].dropna(), 0.9999, atol=1e-10, rtol=0)
+
+
+def test_the_largest_mean_itself_is_reached():
+    targets = uniform_targets(5, 5)
+    assert_allclose(nearest_correlation(targets, min_mean=1).matrix, 1, atol=1e-8)
+    star = nearest_correlation(targets, nx.star_graph(4), 0.5).matrix
+    assert_allclose(star[:, 0, 1:], 0.5, atol=1e-4)  # the only feasible matrix
+
+
 def test_no_graph():
     data = pairwise_data(0, p=8)
     data[0][0, 1] = data[0][1, 0] = -data[0][0, 1]
@@ -128,12 +145,12 @@ def test_running_out_of_steps(cycle):
         assert nearest_correlation(*cycle, 0.501, max_steps=2).status == "infeasible"
 
 
-def test_stacks_equal_single_solves_in_threads_and_in_lockstep():
+def test_stacks_equal_single_solves_in_threads_in_lockstep_and_on_four_devices():
     targets, means = uniform_targets(3, 7), [0.3, -1, 0.1]
     graphs = [designs.erdos_renyi(7, 0.5, seed) for seed in range(3)]
     singles = [nearest_correlation(*one).matrix for one in zip(targets, graphs, means, strict=True)]
-    for batch_size in None, 2:
-        stack = nearest_correlation(targets, graphs, means, batch_size=batch_size)
+    for options in {}, {"batch_size": 2}, {"device": "cpu"}:
+        stack = nearest_correlation(targets, graphs, means, **options)
         assert_allclose(stack.matrix, singles, atol=1e-8)
 
 
