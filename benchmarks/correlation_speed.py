@@ -21,8 +21,8 @@ def uniform_targets(rng, n, p):
 
 def graph_data(seed, *, n, p, density, mean=None, share=None):
     """``share`` sets the mean as a share of the largest feasible one."""
+    from jaxstat import largest_mean_correlation
     from jaxstat.correlation.designs import erdos_renyi
-    from jaxstat.correlation.estimator.nearest import largest_mean_correlation
 
     rng = np.random.default_rng(seed)
     edges = erdos_renyi(p, density, rng)
@@ -107,10 +107,16 @@ def numpy_newton(data):
     return timed(solve, data[0])
 
 
+def describe(n, p, density, mean=None, share=None):
+    job = "The nearest correlation matrix" if n == 1 else f"{n} nearest correlation matrices"
+    least = f"{share:.0%} of the largest possible" if share else mean
+    return f"{job} on a graph of {p} nodes and density {density}, with a mean of at least {least}"
+
+
 def graph_case(name, *, eps, scale=1.0, rounds=3, **design):
     return Case(
         f"correlation-{name}",
-        ", ".join(f"{key} = {value}" for key, value in design.items()),
+        describe(**design),
         partial(graph_data, **design),
         ours,
         {"CVXPY with SCS": partial(scs, eps=eps, scale=scale)},
@@ -129,7 +135,7 @@ CASES = [
     *(
         Case(
             f"correlation-plain-{p}",
-            f"the nearest correlation matrix, p = {p}, with no graph",
+            f"The nearest correlation matrix of {p} variables, with no graph",
             partial(pairwise_data, p=p),
             ours,
             {"Newton in NumPy": numpy_newton} | others,
