@@ -163,12 +163,18 @@ def profile(
         item = contrast, near, reference, jnp.where(solved, theta, fit.theta)
         far, matters = reexpand(item, expansion, partition)
         second = jnp.where(matters, search((question(alpha), far), expansion).value, -jnp.inf)
-        anything = jnp.where(reference.misfit < question(alpha).critical, jnp.inf, -jnp.inf)
+        anything = value_without_fit(reference.misfit, question(alpha).critical)
         ends = jnp.stack([first.value, jnp.where(solved, second, anything), contrast @ fit.theta])
         return ends[ends.argmax()]
 
     lower, upper = jnp.split(jax.vmap(upper_end)(jnp.vstack([-contrasts, contrasts])), 2)
     return -lower, upper
+
+
+def value_without_fit(misfit: Array, critical: Array) -> Array:
+    """With no finite fit at some weights, the contrast can be anything once they pass the test."""
+    xp = misfit.__array_namespace__()
+    return xp.where(xp.isinf(critical), -misfit, xp.where(misfit < critical, xp.inf, -xp.inf))
 
 
 def linearise(contrast: Array, expansion: Expansion) -> Linearised:

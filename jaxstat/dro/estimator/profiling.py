@@ -23,6 +23,7 @@ from jaxstat.dro.profile import (
     linearise,
     reexpand,
     search,
+    value_without_fit,
 )
 from jaxstat.dro.risk import Partition
 from jaxstat.engine import Status
@@ -137,9 +138,8 @@ class Profiler:
             second[again] = self._run(
                 search, jax.tree.map(itemgetter(again), (questions, far.model))
             ).value
-        # With no finite fit, the contrast can be anything once those weights pass the test.
         passes, testing = far.answer.misfit < questions.critical, np.isinf(questions.critical)
-        anything = np.where(testing, -far.answer.misfit, np.where(passes, np.inf, -np.inf))
+        anything = value_without_fit(far.answer.misfit, questions.critical)
         self.unbounded_at = far.answer.gamma[far.failed & passes][:, self.places]
         return np.fmax(first.value, np.where(far.failed, anything, second)) * np.where(
             testing, 1, lengths

@@ -24,7 +24,7 @@ def families_of(method: str, size: int | None, inputs: np.ndarray, n_units: int)
     linear: Families = {"linear": (Linear(d),)}
     if method == "safe":
         return linear
-    curved = tuple(np.flatnonzero(np.count_nonzero(np.diff(inputs), axis=1) > 3).tolist())
+    curved = _curved(inputs)
     if size is not None:
         return {f"tensor splines of size {size}": (Tensor(d, curved, size),)}
 
@@ -46,9 +46,7 @@ def families_of(method: str, size: int | None, inputs: np.ndarray, n_units: int)
 
 def recalibrations(inputs: np.ndarray, n_units: int) -> Families:
     """Splines of the predictions, for when there are no covariates."""
-    curves = Curves(
-        tuple(np.flatnonzero(np.count_nonzero(np.diff(inputs), axis=1) > 3).tolist()), 3
-    )
+    curves = Curves(_curved(inputs), 3)
     return {"splines": (curves,)} if 0 < curves.width <= min(n_units / 10, 32) else {}
 
 
@@ -73,6 +71,11 @@ def candidates_of(
         if n_scores:
             found.append(Candidate(f"predictions and {name}", np.r_[scores, columns][None]))
     return [candidate for candidate in found if candidate.columns.shape[1] <= MAX_FEATURES]
+
+
+def _curved(inputs: np.ndarray) -> tuple[int, ...]:
+    """The columns with enough distinct values to bend a spline."""
+    return tuple(np.flatnonzero(np.count_nonzero(np.diff(inputs), axis=1) > 3).tolist())
 
 
 def _width(bases: tuple[Basis, ...]) -> int:
