@@ -23,7 +23,7 @@ def paper_table(n_replications=1000, device=None):
     tables = {}
     for n, (mean, sd) in PUBLISHED.items():
         design = designs.marma(n)
-        fits = js.MARMA(device=device).fit_many(*design.sample_many(n_replications, n))
+        fits = js.MARMA(condition=0, device=device).fit_many(*design.sample_many(n_replications, n))
         params, ends = fits.params[fits.converged], fits.conf_int()
         columns = {
             "mean": params.mean(),
@@ -48,7 +48,7 @@ def design_of(family, n):
 
 
 def covariances(n_replications, device):
-    """Wald intervals at n = 500, with the first value left in and conditioned on."""
+    """Wald intervals at n = 500, with BTSR's start and with the default one."""
     import jaxstat as js
 
     rows = {}
@@ -57,16 +57,32 @@ def covariances(n_replications, device):
         data = design.sample_many(4 * n_replications, 0)
         for condition, cov_type in (
             (0, "expected"),
-            (1, "expected"),
-            (1, "observed"),
-            (1, "sandwich"),
+            (None, "expected"),
+            (None, "observed"),
+            (None, "sandwich"),
         ):
             model = js.GARMA(family=family, condition=condition, cov_type=cov_type, device=device)
             ends = model.fit_many(*data).conf_int()
             covered = (ends["lower"] <= design.truth) & (ends["upper"] >= design.truth)
-            rows[family, condition, cov_type] = covered.mean()
-    table = pd.DataFrame(rows).T.rename_axis(["family", "condition", "cov_type"])
+            rows[family, f"{condition=}", cov_type] = covered.mean()
+    table = pd.DataFrame(rows).T.rename_axis(["family", "start", "cov_type"])
     return table.round(3).to_string()
+
+
+def levels(n_replications, device):
+    """Wald intervals of a beta model, for series ever further from g(y) = 0."""
+    import jaxstat as js
+    from jaxstat.garma import Model, designs
+
+    rows = {}
+    for level, nu in (0.5, 40), (0.73, 400), (0.05, 4000):
+        truth = [0.5 * np.log(level / (1 - level)), -0.5, 0.5, 0.3, nu]
+        data = designs.Design(Model(), truth, 500).sample_many(4 * n_replications, 0)
+        for condition in None, 0:
+            ends = js.GARMA(condition=condition, device=device).fit_many(*data).conf_int()
+            covered = ((ends["lower"] <= truth) & (ends["upper"] >= truth)).mean()
+            rows[level, f"{condition=}"] = covered.agg(["min", "max"])
+    return pd.DataFrame(rows).T.round(3).to_string()
 
 
 def forecast_coverage(family, n, n_replications, device=None, **options):
@@ -103,7 +119,7 @@ def residual_tests(n_replications, device):
     rates = {}
     for family in "matsuoka", "beta":
         Y, X = design_of(family, 500).sample_many(2 * n_replications, 2)
-        model = js.GARMA(family=family, condition=1, device=device)
+        model = js.GARMA(family=family, device=device)
         tables = [
             model.fit(y, X).diagnostics(n_draws=300, random_state=seed)
             for seed, y in enumerate(Y.T)
@@ -128,7 +144,7 @@ def bootstraps(n_replications, device):
 
     intervals = {"Wald": lambda fit: fit}
     intervals |= {method: interval(method) for method in ("percentile", "basic", "studentized")}
-    model = js.GARMA(condition=1, device=device)
+    model = js.GARMA(device=device)
     study = js.coverage(design_of("beta", 100), model, n_replications, intervals=intervals)
     table = study.to_frame()["coverage"].unstack(sort=False)
     return f"{table.round(3).to_string()}\n{study.n_failed} replications failed"
@@ -137,6 +153,7 @@ def bootstraps(n_replications, device):
 STUDIES = {
     "garma-paper": paper,
     "garma-covariances": covariances,
+    "garma-levels": levels,
     **{
         f"garma-forecast-{family}": partial(forecasts, family=family, n=500)
         for family in ("matsuoka", "beta", "kumaraswamy", "unit_weibull")

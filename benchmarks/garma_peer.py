@@ -6,10 +6,15 @@ from scipy.signal import lfilter
 
 
 def fit(y, x, *, analytic):
-    """The estimates and their log-likelihood. The gradient is ``analytic``, or by differences."""
-    log_y, linked = np.log(y), np.log(-np.log1p(-y))
+    """The estimates and their log-likelihood. The gradient is ``analytic``, or by differences.
+
+    As in jaxstat, the first value only starts the recursion.
+    """
+    linked = np.log(-np.log1p(-y))
+    linked_lag, x_lag = linked[:-1], x[:-1]
+    y, linked, x = y[1:], linked[1:], x[1:]
+    log_y = np.log(y)
     constant = (np.log(-4 / np.pi * log_y) / 2 - log_y).sum()
-    linked_lag, x_lag = np.r_[0, linked[:-1]], np.r_[x[0], x[:-1]]
 
     def objective(params):
         alpha, beta, phi, theta = params

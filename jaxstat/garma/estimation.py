@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxstat.engine.implicit import implicit
-from jaxstat.engine.linalg import invert_positive, solve_positive
+from jaxstat.engine.linalg import after, invert_positive, solve_positive
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.solve import Step, descend
 from jaxstat.engine.status import Status, status_of
@@ -92,9 +92,7 @@ def _climb(problem: Problem, start: Array, max_steps: int | Array) -> Fit:
         concave = jnp.isfinite(newton.sum())
 
         def fallback() -> Array:
-            # Under vmap both branches run, and two independent batched LAPACK calls can deadlock
-            # a CPU. Reading ``concave`` makes this one wait for the first.
-            safe = jnp.where(concave, information, starts.ridged(local.safe_information()))
+            safe = after(newton, starts.ridged(local.safe_information()))  # vmap runs both branches
             return _direction(problem, safe, gradient)
 
         direction = lax.cond(concave, lambda: newton, fallback)

@@ -35,9 +35,10 @@ class Model(eqx.Module):
         quantile: which quantile μ is, for "kumaraswamy" and "unit_weibull".
         x_in_ar: whether z_t is g(y_t) − x_t'β, or g(y_t).
         error_scale: "link" for e_t = g(y_t) − η_t, or "data" for y_t − μ_t.
-        condition: how many first values are left out of the likelihood, with e_t = 0.
-        y_start, x_start: the values before the sample. By default g(y_start) is 0, and x_start
-            is the mean of as many first rows as the longest AR lag.
+        condition: how many first values are left out of the likelihood, with e_t = 0. By
+            default the longest lag, or 0 if ``y_start`` is given.
+        y_start, x_start: the values before the sample, for lags that reach there. By default
+            g(y_start) is 0, and x_start is the mean of as many first rows as the longest AR lag.
     """
 
     law: Law
@@ -59,7 +60,7 @@ class Model(eqx.Module):
         quantile: float = 0.5,
         x_in_ar: bool = True,
         error_scale: str = "link",
-        condition: int = 0,
+        condition: int | None = None,
         y_start: Any = None,
         x_start: Any = None,
     ) -> None:
@@ -68,12 +69,15 @@ class Model(eqx.Module):
         self.law = _as_law(family, quantile)
         self.link = LINKS.index(link or self.law.default_link)
         self.x_in_ar = float(x_in_ar)
-        self.condition = condition
         self.y_start = y_start
         self.x_start = x_start
         self.ar = as_lags(order[0])
         self.ma = as_lags(order[1])
         self.error_scale = error_scale
+        if condition is None:
+            # A made-up value before a series that stays far from it can outweigh all the data.
+            condition = max(self.ar + self.ma, default=0) if y_start is None else 0
+        self.condition = condition
 
     def size(self, n_columns: int) -> int:
         """The number of parameters."""

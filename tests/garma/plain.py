@@ -16,7 +16,7 @@ def beta(mu, nu):
     return stats.beta(mu * nu, (1 - mu) * nu)
 
 
-def recursion(y, X, params, ar, ma, link="logit", *, x_in_ar=True, on_link=True, m=0, start=None):
+def recursion(y, X, params, ar, ma, link="logit", *, x_in_ar=True, on_link=True, m=1, start=None):
     """Each μ_t. A NaN in y is taken to be its μ, as a point forecast does."""
     g, inverse = LINKS[link]
     alpha, (slopes, phi, theta, _) = (
@@ -42,7 +42,7 @@ def recursion(y, X, params, ar, ma, link="logit", *, x_in_ar=True, on_link=True,
 def beta_terms(y, X, params, ar=(1,), ma=(1,), **options):
     """The log density of each value that is not conditioned on."""
     terms = beta(recursion(y, X, params, ar, ma, **options), params[-1]).logpdf(y)
-    return terms[options.get("m", 0) :]
+    return terms[options.get("m", 1) :]
 
 
 def slopes_of(function, params, step=1e-5):

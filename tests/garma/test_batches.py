@@ -31,7 +31,7 @@ def test_simulate_then_fit_many(fit):
     assert_allclose(again, series[0])
     assert not fit.simulate().equals(fit.simulate())
 
-    fits = pickle.loads(pickle.dumps(GARMA(condition=1).fit_many(series, X)))
+    fits = pickle.loads(pickle.dumps(GARMA().fit_many(series, X)))
     assert fits.converged.all()
     assert_allclose((fits.params.mean() - TRUTH) / fits.params.std(), 0, 0, 0.35)
     assert_allclose(fits.stderr.mean(), fits.params.std(), 0.15)
@@ -84,9 +84,10 @@ def test_selection_matches_separate_fits():
     assert len(table) == 8
     assert table["aic"].is_monotonic_increasing
     assert chosen.best.order == table["order"][0]
+    assert chosen.best.condition == 2
     assert chosen.best.aic_ == pytest.approx(table["aic"][0])
     for order, held in ((1, 1), {}), ((0, 0), {"phi1": 0, "theta1": 0}):
-        alone = GARMA(link="probit", fixed=model.fixed | held).fit(VOLUME, RAIN)
+        alone = GARMA(link="probit", condition=2, fixed=model.fixed | held).fit(VOLUME, RAIN)
         row = table[[one == order for one in table["order"]]].set_index("link").loc["probit"]
         assert row["bic"] == pytest.approx(alone.bic_)
 
@@ -162,7 +163,7 @@ def test_regressors_that_are_constant_in_a_series_own_rows():
     assert fits.status.tolist() == ["collinear", "converged", "collinear"]
     whole = GARMA().fit(VOLUME, after)
     assert_allclose(fits.stderr.loc[1], whole.stderr_, 1e-7)
-    with pytest.raises(ValueError, match="window that ends at 2019-04"):
+    with pytest.raises(ValueError, match="window that ends at 2018-06"):
         whole.backtest(window=60, start=160, stride=10)
     with pytest.raises(ValueError, match="1 collinear"):
         GARMA().fit_many([Y], np.hstack([X, 3 * X + 1])[None])

@@ -14,8 +14,8 @@ from tests.garma.plain import X, Y
 
 def test_residuals(fit):
     law = plain.beta(fit.fitted_, fit.params_[-1])
-    assert_allclose(fit.residuals(), stats.norm.ppf(law.cdf(Y)), 0, 1e-10)
-    assert_allclose(fit.residuals("simple"), Y - fit.fitted_)
+    assert_allclose(fit.residuals(), stats.norm.ppf(law.cdf(Y[1:])), 0, 1e-10)
+    assert_allclose(fit.residuals("simple"), Y[1:] - fit.fitted_)
     later = fit.append(0.9999, [0])
     tail = plain.beta(later.fitted_.iloc[-1], fit.params_[-1]).sf(0.9999)
     assert tail < 1e-20

@@ -33,10 +33,10 @@ def test_three_covariances(fit):
     moves = scores(fit.params_) @ bread
     assert_allclose(GARMA(cov_type="observed").fit(Y, X).cov_, bread, 1e-3)
     assert_allclose(GARMA(cov_type="sandwich").fit(Y, X).cov_, moves.T @ moves, 1e-3)
-    assert_allclose(fit.influence(), N * moves, 1e-3, 1e-3)
+    assert_allclose(fit.influence(), (N - 1) * moves, 1e-3, 1e-3)
 
     def shapes(params):
-        mu = plain.recursion(Y, X, params, (1,), (1,))
+        mu = plain.recursion(Y, X, params, (1,), (1,))[1:]
         return params[-1] * np.stack([mu, 1 - mu])
 
     slopes, curvature = (
@@ -44,7 +44,7 @@ def test_three_covariances(fit):
         special.polygamma(1, shapes(fit.params_)),
     )
     information = np.einsum("st,sti,stj->ij", curvature, slopes, slopes)
-    information[-1, -1] -= N * special.polygamma(1, fit.params_[-1])
+    information[-1, -1] -= (N - 1) * special.polygamma(1, fit.params_[-1])
     assert_allclose(fit.cov_, np.linalg.inv(information), 1e-5)
 
 
@@ -62,7 +62,8 @@ def test_intervals_and_tests(fit):
         ({"link": "probit"}, {"link": "probit"}),
         ({"link": "loglog", "x_in_ar": False}, {"link": "loglog", "x_in_ar": False}),
         ({"link": "cloglog", "condition": 3}, {"link": "cloglog", "m": 3}),
-        ({"y_start": 0.8, "x_start": 1}, {"start": (np.log(4), np.ones(1))}),
+        ({"y_start": 0.8, "x_start": 1}, {"start": (np.log(4), np.ones(1)), "m": 0}),
+        ({"condition": 0}, {"m": 0}),
         ({"fixed": {"alpha": 0.1, "theta1": 0}}, {}),
         ({"fixed": {"rain": -0.4, "nu": 30}, "init": {"phi1": -0.5}}, {}),
     ],
@@ -79,13 +80,13 @@ def test_options_reach_the_maximum_of_their_likelihood(options, as_plain):
     for name, value in options.get("fixed", {}).items():
         assert table.loc[name, ["estimate", "stderr"]].tolist() == [value, 0]
     assert (model.stderr_ > 0).sum() == 5 - len(options.get("fixed", {}))
-    assert len(model.residuals()) == len(model.influence()) == N - options.get("condition", 0)
+    assert len(model.residuals()) == len(model.influence()) == N - as_plain.get("m", 1)
 
 
 def test_bounds_change_only_the_units(fit):
     model = GARMA(bounds=(10, 110)).fit(10 + 100 * VOLUME, RAIN)
     assert_allclose(model.params_, fit.params_)
-    assert model.loglik_ == pytest.approx(fit.loglik_ - N * np.log(100))
+    assert model.loglik_ == pytest.approx(fit.loglik_ - (N - 1) * np.log(100))
     assert_allclose(model.residuals("simple"), 100 * fit.residuals("simple"), 0, 1e-9)
     assert_allclose(model.forecast(12, NEXT_RAIN), 10 + 100 * fit.forecast(12, NEXT_RAIN))
 
@@ -131,7 +132,7 @@ def test_a_persistent_regressor_gives_a_second_maximum():
     x = rng.normal(0, 0.15, N).cumsum()
     y = special.expit(signal.lfilter([1], [1, -0.5], x / 4 + rng.normal(0, 0.05, N)))
     low, between, high, best = (
-        GARMA(condition=1, fixed={"theta1": 0, "phi1": phi}).fit(y, x).loglik_
+        GARMA(fixed={"theta1": 0, "phi1": phi}).fit(y, x).loglik_
         for phi in (0.55, 0.8, 0.95, np.nan)
     )
     assert between < low < high <= best
@@ -162,31 +163,33 @@ def test_clone_pickle_and_no_recompilation(fit, compilations):
     assert not compilations
 
 
-def test_a_start_far_from_the_series_is_reported():
-    """The default start pulls φ from 0.5 to about 0, with a small standard error."""
-    y = GARMA().simulate(X=X, params=[-1.5, -0.5, 0.5, 0.3, 4000], random_state=0)
-    with pytest.warns(DataWarning, match="Set condition=1"):
-        model = GARMA().fit(y, X)
-    assert model.conf_int().loc["phi1", "upper"] < 0.2
-    assert "Set condition=1" in model.summary().notes[0]
-    with pytest.warns(DataWarning, match="far from 50% of the series"):
-        GARMA().fit_many([y, Y], X)
-    for options in {"condition": 1}, {"y_start": y[0]}:
-        mended = GARMA(**options).fit(y, X)
-        assert not mended.summary().notes
-        assert abs(mended.params_[2] - 0.5) < 2 * mended.stderr_[2]
+def test_the_default_start_covers_far_from_one_half():
+    """BTSR's start pulls φ from 0.5 to about 0, with a small standard error."""
+    truth = [-1.5, -0.5, 0.5, 0.3, 4000]
+    series = GARMA().simulate(X=X, params=truth, n_series=200, random_state=0)
+    ends = GARMA().fit_many(series, X).conf_int()
+    assert ((ends["lower"] < truth) & (ends["upper"] > truth)).mean().min() > 0.9
+    assert GARMA(condition=0).fit(series[0], X).conf_int().loc["phi1", "upper"] < 0.2
+    model = GARMA().fit(series[0], X)
+    assert_allclose((model.bootstrap(100).draws.mean() - model.params_) / model.stderr_, 0, 0, 0.6)
+
+
+def test_the_default_conditions_on_the_longest_lag():
+    orders = (0, 0), (2, 1), ([1, 12], 1), (1, [4])
+    assert [Model(order).condition for order in orders] == [0, 2, 12, 4]
+    assert Model((2, 1), y_start=0.3).condition == 0
 
 
 def test_errors_on_the_data_scale_near_a_bound():
     """There dμ/dη is small, so θ is in the hundreds."""
-    model = GARMA(error_scale="data", condition=1)
+    model = GARMA(error_scale="data")
     y = special.expit(-6 + special.logit(Y) / 5)
     model.fit(y, X)
     assert model.converged_
     assert model.params_[3] > 100
 
     def loglik(params):
-        return plain.beta_terms(y, X, params, on_link=False, m=1).sum()
+        return plain.beta_terms(y, X, params, on_link=False).sum()
 
     assert_allclose(plain.slopes_of(loglik, model.params_) * model.stderr_, 0, 0, 1e-3)
 

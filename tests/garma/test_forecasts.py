@@ -15,7 +15,7 @@ ALL_X = np.vstack([X, NEXT_RAIN])
 
 def test_point_forecasts(fit):
     known = plain.recursion(np.r_[Y, [np.nan] * 12], ALL_X, fit.params_, (1,), (1,))
-    assert_allclose(fit.fitted_, known[:N], 1e-12)
+    assert_allclose(fit.fitted_, known[1:N], 1e-12)
     assert_allclose(fit.predict(12, NEXT_RAIN), known[N:], 1e-12)
 
 
@@ -44,11 +44,11 @@ def test_intervals_and_crossings(fit):
 
 def test_parameter_uncertainty_adds_the_delta_methods_variance():
     n = 40
-    model = GARMA(condition=1).fit(Y[:n], X[:n])
+    model = GARMA().fit(Y[:n], X[:n])
     x = np.r_[X[:n], [[5]]]  # an unusual value, where the slope's error counts
 
     def location(params):
-        return plain.recursion(np.r_[Y[:n], np.nan], x, params, (1,), (1,), m=1)[-1]
+        return plain.recursion(np.r_[Y[:n], np.nan], x, params, (1,), (1,))[-1]
 
     slopes = plain.slopes_of(location, model.params_)
     variance = plain.beta(location(model.params_), model.params_[-1]).var()
@@ -69,11 +69,11 @@ def test_append(fit):
     later = fit.append(NEXT_VOLUME[:5], NEXT_RAIN).append(NEXT_VOLUME.iloc[5], NEXT_RAIN[5:6])
     y = np.r_[Y, NEXT_VOLUME[:6], [np.nan] * 6]
     known = plain.recursion(y, ALL_X, fit.params_, (1,), (1,))
-    assert_allclose(pd.concat([later.fitted_, later.predict(6, NEXT_RAIN)]), known, 1e-12)
+    assert_allclose(pd.concat([later.fitted_, later.predict(6, NEXT_RAIN)]), known[1:], 1e-12)
     assert later.forecast(6, NEXT_RAIN).index.equals(NEXT_RAIN.index[6:])
     assert_allclose(later.cov_, fit.cov_)
     assert "6 appended" in str(later.summary())
-    assert len(fit.fitted_) == N
+    assert len(fit.fitted_) == N - 1
 
 
 @pytest.mark.parametrize("options", [{}, {"window": 200}, {"refit": False}])

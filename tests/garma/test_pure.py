@@ -76,7 +76,7 @@ def test_implicit_derivatives_match_refits(fit, x64):
         return np.append(moved.params_, moved.loglik_)
 
     assert_allclose(along(spike, zero), plain.slopes_of(refit, np.zeros(1))[:, 0], 1e-3)
-    assert_allclose(len(Y) * along(zero, spike)[:-1], fit.influence().iloc[50], 1e-4)
+    assert_allclose((len(Y) - 1) * along(zero, spike)[:-1], fit.influence().iloc[49], 1e-4)
 
 
 def test_a_whole_analysis_in_float32_under_vmap_and_grad():
@@ -105,8 +105,9 @@ def test_a_whole_analysis_in_float32_under_vmap_and_grad():
     assert_allclose(found.params[0], exact.params_, 0, 1e-4)
     assert_allclose(cov[0], exact.cov_, 0, 1e-5)
     assert_allclose(ahead[0], exact.predict(2, X[:2]), 0, 1e-4)
-    moved = GARMA(family="matsuoka").fit(y + 1e-5 * np.eye(len(y))[9], X)
-    assert slope[0, 9] == pytest.approx((moved.params_[2] - exact.params_[2]) / 1e-5, rel=0.01)
+    spike = 1e-5 * np.eye(len(y))[9]
+    up, down = (GARMA(family="matsuoka").fit(x, X).params_[2] for x in (y + spike, y - spike))
+    assert slope[0, 9] == pytest.approx((up - down) / 2e-5, rel=0.01)
 
 
 def test_simulation_follows_the_likelihoods_recursion(x64):
@@ -120,7 +121,9 @@ def test_simulation_follows_the_likelihoods_recursion(x64):
 
 
 def test_influence(fit, x64):
-    assert_allclose(garma.influence(garma.Model(), fit.params_, Y, X), fit.influence(), 1e-7, 1e-9)
+    assert_allclose(
+        garma.influence(garma.Model(), fit.params_, Y, X)[1:], fit.influence(), 1e-7, 1e-9
+    )
 
 
 def test_rows_without_weight_may_overflow(x64):

@@ -25,7 +25,6 @@ from jaxstat.garma.estimator.paths import Origin, check_paths, draw_paths
 from jaxstat.garma.estimator.programs import Sample
 from jaxstat.garma.estimator.regressors import is_dated
 from jaxstat.garma.estimator.specification import Specification
-from jaxstat.garma.estimator.start_up import start_notes
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,8 +156,6 @@ class Backtesting(Fitted):
         result = Backtest(spec.title, forecasts, params, pd.Series(converged, labels), alpha)
         for note in result.notes:
             warn(note, ConvergenceWarning)
-        for note in start_notes(spec, samples, params.to_numpy()):
-            warn(note)
         return result
 
 

@@ -21,11 +21,9 @@ from jaxstat.garma.estimator.data import Observed
 from jaxstat.garma.estimator.diagnostics import Diagnostics
 from jaxstat.garma.estimator.forecasting import Forecasting
 from jaxstat.garma.estimator.inference import Inference
-from jaxstat.garma.estimator.programs import Sample
 from jaxstat.garma.estimator.regressors import read_waves
 from jaxstat.garma.estimator.simulating import Simulating
 from jaxstat.garma.estimator.specification import Specification
-from jaxstat.garma.estimator.start_up import start_notes
 from jaxstat.garma.links import location
 from jaxstat.garma.uncertainty import COV_TYPES, Assessment
 
@@ -51,10 +49,11 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         formula: such as "volume ~ rain + C(rule)", for the columns of a frame.
         x_in_ar: whether z_t is g(y_t) − x_t'β, or g(y_t).
         error_scale: "link" for e_t = g(y_t) − g(μ_t), or "data" for y_t − μ_t.
-        condition: how many first values only start the recursion. Prefer max(p, q) to the default,
-            which is BTSR's, and biases the fit of a series that stays far from ``y_start``.
-        y_start, x_start: the values before the first row. By default g(y_start) is 0, and x_start
-            is the mean of the first p rows.
+        condition: how many first values only start the recursion. By default the longest lag, or
+            0 if ``y_start`` is given. 0 alone is BTSR's start, which biases the fit of a series
+            that stays far from g(y) = 0. Criteria compare only between fits with the same count.
+        y_start, x_start: the values before the first row, for lags that reach there. By default
+            g(y_start) is 0, and x_start is the mean of the first p rows.
         fixed, init: dicts from parameter names to values to hold, or to start the search at.
         cov_type: the inverse "expected" or "observed" information, or the "sandwich".
         missing: "raise", or "drop" to trim incomplete rows from both ends.
@@ -78,7 +77,7 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         formula: str | None = None,
         x_in_ar: bool = True,
         error_scale: str = "link",
-        condition: int = 0,
+        condition: int | None = None,
         y_start: float | None = None,
         x_start: Any = None,
         fixed: Any = None,
@@ -142,7 +141,8 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         """Rank every combination by "aic", "bic" or "hqc", and fit the best.
 
         By default p and q run from 0 to 2, with this estimator's link and family. All candidates
-        share its other options, ``condition`` included, so their likelihoods compare.
+        share its other options, and by default condition on the longest lag among them, so that
+        their likelihoods compare.
         """
         build = partial(GARMA, **{"family": self.family} | self.get_params(deep=False))
         grid = orders, _listed(links, self.link), _listed(families, self.family)
@@ -198,8 +198,6 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         unfinished = verdict.check_search(spec, found, assessment)
         latest = slice(max(model.condition, n - _ROWS_TO_JUDGE), n)
         doubts = verdict.root_notes(model, params, location(odds[latest]))
-        batch = Sample(data.y[None], data.X[None], np.array([n]), spec.fixed[None])
-        doubts += start_notes(spec, batch, params[None])
         misfit = []
         if not model.law.has_nu or isinstance(model.law, CustomLaw):
             residuals = verdict.quantile_residuals(
@@ -251,7 +249,7 @@ class MARMA(GARMA):
         formula: str | None = None,
         x_in_ar: bool = True,
         error_scale: str = "link",
-        condition: int = 0,
+        condition: int | None = None,
         y_start: float | None = None,
         x_start: Any = None,
         fixed: Any = None,

@@ -31,7 +31,6 @@ from jaxstat.garma.estimator.regressors import (
     read_waves,
 )
 from jaxstat.garma.estimator.specification import Specification
-from jaxstat.garma.estimator.start_up import start_notes
 
 _SEARCHED = np.array([status.name.lower() for status in Status], object)
 
@@ -130,8 +129,6 @@ def fit_many(options: Any, runtime: Runtime, Y: Any, X: Any) -> ManyFits:
     if not result.converged.all():
         category = DataWarning if (found.status == Status.CONVERGED).all() else ConvergenceWarning
         warn(f"Not every series was fitted: {_tally(result.status)}. See status.", category)
-    for note in start_notes(spec, samples, found.params):
-        warn(note)
     return result
 
 

@@ -26,7 +26,6 @@ from jaxstat.garma.estimator.specification import (
     parameter_names,
     read_order,
 )
-from jaxstat.garma.estimator.start_up import start_notes
 from jaxstat.garma.families import BY_QUANTILE, FAMILIES
 from jaxstat.garma.model import Model
 
@@ -39,7 +38,7 @@ class Selection(Report):
 
     Attributes:
         table: a row per candidate, the best first. Those that did not converge come last.
-        best: the first row's estimator, fitted.
+        best: the first row's estimator, fitted with the ``condition`` that all candidates share.
     """
 
     table: pd.DataFrame
@@ -67,7 +66,7 @@ def select(
     """The table of candidates, and the best one unfitted. ``build(**changes)`` makes an estimator.
 
     The orders of one family and link are one batch: each is the model with all their lags, with
-    the others held at zero.
+    the others held at zero. So all are scored on the same rows, which the best one keeps.
     """
     check_choice("criterion", criterion, CRITERIA)
     if not (len(orders) and len(links) and len(families)):
@@ -93,13 +92,12 @@ def select(
             changes["quantile"] = 0.5
         return build(order=order, family=family, link=link, **changes)
 
-    tables, choices, notes = [], [], []
+    tables, choices = [], []
     for family, link in product(families, links):
         spec = Specification.of(candidate(union, family, link), columns, runtime)
         spec.check_series(data.y, data.X)
         samples = _nested(data, spec, lags)
         found = batches.fit_batch(runtime, samples, spec)
-        notes += start_notes(spec, samples, found.params)
         n_free = np.isnan(samples.fixed).sum(1)
         rows = {
             "family": getattr(family, "name", family),
@@ -121,9 +119,7 @@ def select(
             f"{failed} of {len(table)} candidates did not converge, and come last.",
             ConvergenceWarning,
         )
-    best = candidate(*choices[table.index[0]])
-    if notes and not best.order[0]:  # otherwise its own fit warns
-        warn(f"The candidates with AR terms are at a disadvantage. {notes[0]}")
+    best = candidate(*choices[table.index[0]]).set_params(condition=spec.model.condition)
     return table.reset_index(drop=True), best
 
 

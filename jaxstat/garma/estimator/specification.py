@@ -190,7 +190,7 @@ def _read_model(options: Any, n_columns: int, bounds: Bounds, runtime: Runtime) 
     check_choice("link", options.link, (*LINKS, None))
     check_choice("error_scale", options.error_scale, ERROR_SCALES)
     check_choice("x_in_ar", options.x_in_ar, (True, False))
-    check_count("condition", options.condition, 0)
+    check_count("condition", options.condition, 0, optional=True)
     check_level("quantile", options.quantile)
     if options.quantile != 0.5 and options.family not in BY_QUANTILE:
         raise ValueError(f"quantile applies to the families {list(BY_QUANTILE)} only.")
@@ -210,7 +210,7 @@ def _read_model(options: Any, n_columns: int, bounds: Bounds, runtime: Runtime) 
         quantile=float(options.quantile),
         x_in_ar=options.x_in_ar,
         error_scale=options.error_scale,
-        condition=int(options.condition),
+        condition=None if options.condition is None else int(options.condition),
         y_start=y_start,
         x_start=x_start,
     )
