@@ -122,25 +122,32 @@ def responses(n_replications, device):
 
 
 def persistence(n_replications, device):
-    """90% intervals for an AR(1) of slope 0.95 and 150 rows, in a fifth of the replications."""
+    """90% intervals from 150 rows of persistent series, in a fifth of the replications."""
     import jaxstat as js
-    from jaxstat.kernel import Gaussian, Linear, designs
+    from jaxstat.kernel import designs
 
-    design = designs.Autoregression(lambda x: 0.95 * x, 1, 1)
-    kernels = {"rbf": "rbf", "Gaussian() + Linear()": Gaussian() + Linear(), "linear": "linear"}
-    shares = {(name, refit): [] for name in kernels for refit in (False, True)}
-    for seed in range(max(2, n_replications // 5)):
-        series = design.sample(150, seed)
-        futures = design.paths(series[-1], 10, 2000, 10**6 + seed)
-        for name, kernel in kernels.items():
-            model = js.KernelVAR(kernel=kernel, device=device, progress=False).fit(series)
-            for refit in False, True:
-                table = model.forecast(10, alpha=0.1, refit=refit, random_state=seed)
-                shares[name, refit].append(holds(table, futures).mean((0, 2))[[0, 4, 9]])
-    rows = {
-        (name, f"{refit=}"): [*np.mean(found, 0), np.std(found, 0).max() / np.sqrt(len(found))]
-        for (name, refit), found in shares.items()
+    ar = designs.Autoregression(lambda x: 0.95 * x, 1, 1)
+    pair = designs.Autoregression(lambda x: 0.7 * x + 0.25 * x[..., ::-1], 2, 1)
+    wells = designs.Autoregression(lambda x: 0.6 * x + 1.3 * np.tanh(x), 1, 1)
+    cases = {
+        "AR(1)": (ar, {}, False),
+        "AR(1), refit=True": (ar, {}, True),
+        "AR(1), baseline=False": (ar, {"baseline": False}, False),
+        "AR(1), linear": (ar, {"kernel": "linear"}, False),
+        "random walk": (designs.Autoregression(lambda x: x, 1, 1), {}, False),
+        "two wells": (wells, {}, False),
+        "a pair": (pair, {}, False),
     }
+    rows = {}
+    for name, (design, options, refit) in cases.items():
+        model = js.KernelVAR(device=device, progress=False, **options)
+        shares = []
+        for seed in range(max(2, n_replications // 5)):
+            series = design.sample(150, seed)
+            futures = design.paths(series[-1], 10, 2000, 10**6 + seed)
+            table = model.fit(series).forecast(10, alpha=0.1, refit=refit, random_state=seed)
+            shares.append(holds(table, futures).mean((0, 2))[[0, 4, 9]])
+        rows[name] = [*np.mean(shares, 0), np.std(shares, 0).max() / np.sqrt(len(shares))]
     return pd.DataFrame(rows, [1, 5, 10, "mc_error"]).T.round(3).to_string()
 
 

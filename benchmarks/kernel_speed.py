@@ -73,7 +73,10 @@ def scikit_learn_nystroem(data, *, n_centres):
 
 
 def fitted_autoregression(seed, *, length, steps, n_paths):
-    """A fitted model, and for the peers the same function and the same shocks as arrays."""
+    """A fitted model, and for the peers the same function and the same shocks as arrays.
+
+    Without a baseline ours runs the same program, on zeros, and the peers need none.
+    """
     import jax
     from sklearn.kernel_ridge import KernelRidge
 
@@ -84,12 +87,14 @@ def fitted_autoregression(seed, *, length, steps, n_paths):
 
     series = designs.coupled().sample(length, seed)
     series = (series - series.mean(0)) / series.std(0)
-    model = jaxstat.KernelVAR(gamma=0.2, alpha=0.05, progress=False).fit(series)
+    model = jaxstat.KernelVAR(baseline=False, gamma=0.2, alpha=0.05, progress=False).fit(series)
     coef = KernelRidge(kernel="rbf", gamma=0.2, alpha=0.05).fit(series[:-1], series[1:]).dual_coef_
     residuals = model.loo_residuals().to_numpy()
     numbers = np.arange(len(residuals))
     drawn = engine.draws(
-        lambda key: resample(key, numbers, steps), jax.random.key(0), np.arange(n_paths)
+        lambda key: resample(jax.random.split(key)[0], numbers, steps),
+        jax.random.key(0),
+        np.arange(n_paths),
     )
     return model, series, coef, (residuals - residuals.mean(0))[np.asarray(drawn)]
 

@@ -105,14 +105,21 @@ class Space(eqx.Module):
         """z."""
         return self.factor(alpha).solve(self.project(Y))
 
-    def smoother(self, factor: Cholesky, points: Array, correction: Array | float = 0) -> Array:
+    def smoother(self, factor: Cholesky, points: Array, pilot: Array | None = None) -> Array:
         """The (n, points) weights that the fit at each point gives to the rows' outcomes.
 
-        With α as the ``correction``, the fit to the residuals is added (Tukey's twicing). That
-        squares the share of each component that the penalty shrinks away.
+        ``pilot`` holds another smoother's weights. Its fit to this one's residuals is then added,
+        as an estimate of the bias.
         """
-        z = factor.solve(self.coordinates(self.basis(points).T))
-        return self.row_weights(z + correction * factor.solve(z))
+        values = self.basis(points).T
+        if pilot is None:
+            return self.row_weights(factor.solve(self.coordinates(values)))
+
+        def on_block(at_rows: Array, weights: Array, pilot: Array) -> Array:
+            return (pilot.T * jnp.sign(weights)) @ at_rows
+
+        missed = values - self.basis.sum(on_block, self.X, self.weights, pilot).T
+        return pilot + self.row_weights(factor.solve(self.coordinates(missed)))
 
 
 class Dual(Space):

@@ -148,16 +148,21 @@ def test_influence_and_draws_follow_the_smoother():
     expected = len(X) * smoother.T * (Y - model.predict(X))[:, :1]
     assert_allclose(model.influence(POINTS).xs("y0", axis=1, level=1), expected, atol=1e-10)
 
-    twiced = smoother + 0.3 * smoother @ inverse
+    gamma = 3 ** (2 / 3) / 3  # a third of the volume, in three dimensions
+    pilot = np.linalg.solve(
+        rbf_kernel(X, gamma=gamma) + 0.3 * np.eye(len(X)), rbf_kernel(X, POINTS, gamma=gamma)
+    )
+    debiased = smoother + 0.3 * pilot.T @ inverse
     band = model.bootstrap(POINTS, 4000)
-    assert_allclose(band.estimate, (twiced @ Y).ravel())
-    assert_allclose(band.stderr**2, (twiced**2 @ model.loo_residuals().to_numpy() ** 2).ravel())
+    assert_allclose(band.estimate, (debiased @ Y).ravel())
+    assert_allclose(band.stderr**2, (debiased**2 @ model.loo_residuals().to_numpy() ** 2).ravel())
     assert_allclose(band.draws.std(), band.stderr, rtol=0.05)
     assert_allclose(model.bootstrap(POINTS, debias=False).estimate, model.predict(POINTS).ravel())
     assert (band.conf_int(simultaneous=True).lower < band.conf_int().lower).all()
     assert_allclose(band.conf_int(alternative="less").upper, band.conf_int(0.1).upper)
     other = KernelRidge(alpha=0.3, batch_size=3).fit(X, Y).bootstrap(POINTS, 10)
     assert_allclose(other.draws, band.draws[:10])
+    assert_allclose(pickle.loads(pickle.dumps(other)).extend(5).draws, band.draws[:15])
 
 
 def test_bands_cover_the_true_function():
@@ -168,6 +173,15 @@ def test_bands_cover_the_true_function():
         covered.append((lower <= design.truth) & (design.truth <= upper))
     assert 0.92 < np.mean(covered) < 0.985
     assert_allclose(band.plot().lines[0].get_ydata(), band.estimate)
+
+
+def test_bands_cover_a_kink():
+    design, covered = designs.kink(), []
+    for seed in range(30):
+        band = KernelRidge().fit(**design.sample(seed)).bootstrap([[0]], 50)
+        lower, upper = band.conf_int().iloc[0]
+        covered.append(lower <= 0 <= upper)
+    assert np.mean(covered) > 0.8
 
 
 def test_a_band_is_wide_far_from_the_data():

@@ -16,7 +16,7 @@ from tests.helpers import run_python
 from tests.kernel.data import SERIES
 
 STANDARD = ((SERIES - SERIES.mean()) / SERIES.std(ddof=0)).to_numpy()
-FIXED = KernelVAR(gamma=0.3, alpha=0.1)
+FIXED = KernelVAR(baseline=False, gamma=0.3, alpha=0.1)
 
 
 def test_a_linear_kernel_is_the_least_squares_var():
@@ -32,13 +32,13 @@ def test_a_linear_kernel_is_the_least_squares_var():
 
 
 def test_forward_validation_equals_refits_on_the_past():
-    model = KernelVAR(gamma=0.3, alphas=[0.1, 1]).fit(SERIES)
+    model = KernelVAR(baseline=False, gamma=0.3, alphas=[0.1, 1]).fit(SERIES)
     X, Y, peer = STANDARD[:-1], STANDARD[1:], KernelRidge(kernel="rbf", gamma=0.3, alpha=0.1)
     errors = [Y[t] - peer.fit(X[:t], Y[:t]).predict(X[[t]])[0] for t in range(74, 149)]
     expected = np.square(errors).mean(0) * SERIES.var(ddof=0)
     assert_allclose(model.validation_errors_.iloc[0], expected)
 
-    model = KernelVAR(kernel="linear", alphas=[5]).fit(SERIES)
+    model = KernelVAR(kernel="linear", baseline=False, alphas=[5]).fit(SERIES)
     X, edges = np.c_[X, np.ones(149)], np.linspace(74, 149, 6).astype(int)
     errors = [
         Y[a:b] - Ridge(5, fit_intercept=False).fit(X[:a], Y[:a]).predict(X[a:b])
@@ -69,8 +69,29 @@ def test_errors_fall_with_length_and_forecasts_cover():
     assert_allclose(np.mean(covered, (0, 1, 3)), 0.9, atol=0.03)
 
 
+def test_the_kernel_fits_what_a_least_squares_line_leaves():
+    model, X, Y = KernelVAR(gamma=0.3, alpha=0.1).fit(STANDARD), STANDARD[:-1], STANDARD[1:]
+    slopes, levels = np.transpose([np.polyfit(x, y, 1) for x, y in zip(X.T, Y.T, strict=True)])
+    lines = levels + slopes * X
+    peer = KernelRidge(kernel="rbf", gamma=0.3, alpha=0.1).fit(X, Y - lines)
+    assert_allclose(model.persistence_, slopes)
+    assert_allclose(model.predict(), lines + peer.predict(X), atol=1e-9)
+
+
+def test_forecasts_of_a_short_persistent_series_cover():
+    design, covered = designs.Autoregression(lambda x: 0.95 * x, 2, 1), {None: [], False: []}
+    for seed in range(30):
+        series = design.sample(150, seed)
+        futures = design.paths(series[-1], 5, 500, seed + 50)[:, -1]
+        for baseline, found in covered.items():
+            model = KernelVAR(baseline=baseline, scales=[1], validation="loo").fit(series)
+            last = model.forecast(5, alpha=0.1).iloc[-1]
+            found.append((last["lower"].values < futures) & (futures < last["upper"].values))
+    assert np.mean(covered[False]) < 0.85 < np.mean(covered[None]) < 0.92
+
+
 def test_lag_matrices_are_the_slopes_of_predictions():
-    model, moved = clone(FIXED).fit(SERIES), SERIES.copy()
+    model, moved = clone(FIXED).set_params(baseline=True).fit(SERIES), SERIES.copy()
     moved.iloc[9, 1] += 1e-4
     slope = (model.predict(moved) - model.predict()).iloc[9] / 1e-4
     assert_allclose(model.lag_matrices().iloc[9].xs(SERIES.columns[1], level="input"), slope, 1e-4)
@@ -124,7 +145,9 @@ def test_lags_never_span_two_series_or_a_gap():
 def test_each_variable_has_its_own_kernel_and_periods_keep_their_units():
     periodic = kernel.OnColumns(kernel.PeriodicSobolev(1, 50), [1])
     model = KernelVAR(kernel=["rbf", periodic], gamma=0.3, alpha=0.1).fit(SERIES)
-    assert_allclose(model.predict()["a"], clone(FIXED).fit(SERIES).predict()["a"])
+    assert_allclose(
+        model.predict()["a"], KernelVAR(gamma=0.3, alpha=0.1).fit(SERIES).predict()["a"]
+    )
     assert_allclose(
         model.predict(SERIES + np.array([1, 50])).iloc[:, 1], model.predict().iloc[:, 1]
     )

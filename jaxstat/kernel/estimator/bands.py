@@ -1,12 +1,14 @@
 """Bands for a fitted function, by the wild bootstrap."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr, stdtrit
 
+from jaxstat.frontend.bootstrapped import more_draws
 from jaxstat.frontend.draws import run_draws
 from jaxstat.frontend.options import count_tails
 from jaxstat.frontend.plots import new_axes, plot_intervals
@@ -14,6 +16,7 @@ from jaxstat.frontend.runtime import Program
 from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.wald import as_interval
 from jaxstat.kernel.estimator.model import Model
+from jaxstat.kernel.estimator.solvers import Standardiser
 from jaxstat.kernel.wild import Spread, spread, wild_draw
 
 
@@ -37,10 +40,18 @@ class Band(Report):
     draws: pd.DataFrame
     points: pd.DataFrame
     debiased: bool
+    _draw: Callable[[range], tuple[Spread, np.ndarray]]
 
     @property
     def n_failed(self) -> int:
         return int(np.count_nonzero(~np.isfinite(self.draws.to_numpy()).all(1)))
+
+    def extend(self, n_draws: int) -> Self:
+        """A band with ``n_draws`` more draws, as if they had been asked for at the start."""
+        n_made, n_values = self.draws.shape
+        _, more = self._draw(range(n_made, more_draws(n_made, n_draws, 3 * n_values)))
+        values = np.vstack([self.draws.to_numpy(), more])
+        return replace(self, draws=pd.DataFrame(values, columns=self.draws.columns))
 
     def conf_int(
         self, alpha: float = 0.05, *, simultaneous: bool = False, alternative: str = "two-sided"
@@ -92,13 +103,18 @@ class Band(Report):
 
 
 def draw_band(
-    model: Model, points: np.ndarray, n_draws: int, key: np.ndarray, debias: bool
+    model: Model,
+    outputs: Standardiser,
+    points: np.ndarray,
+    key: np.ndarray,
+    debias: bool,
+    ids: range,
 ) -> tuple[Spread, np.ndarray]:
-    """The spread at the points, and the (draws, points, targets) deviations from its estimate."""
+    """The standardised spread at the points, and a row for each draw, in the targets' units."""
     runtime = model.runtime
     Y = model.rows.Y
     summaries = np.empty((len(Spread._fields), len(points), Y.shape[1]))
-    deviations = np.empty((n_draws, len(points), Y.shape[1]))
+    deviations = np.empty((len(ids), len(points), Y.shape[1]))
     for system in model.systems:
         outcomes = system.pick(Y)
         residuals = system.pick(model.loo_residuals)
@@ -110,11 +126,12 @@ def draw_band(
                 runtime,
                 Program.of(wild_draw, hot=True),
                 key,
-                n_draws,
+                ids,
                 (smoother, residuals),
                 floats_each=smoother.shape[1] * residuals.shape[1],
                 floats_kept=2 * residuals.size,
             )
             for whole, part in (summaries, np.array(found)), (deviations, draws):
                 system.put(whole[:, place], part[:, : place.stop - place.start])
-    return Spread(*summaries), deviations
+    whole_spread = Spread(*summaries)
+    return whole_spread, outputs.undo(whole_spread.estimate + deviations).reshape(len(ids), -1)

@@ -26,6 +26,7 @@ class Forecaster(KernelEstimator):
     ``history`` is where to start: new observations, the key of one of several fitted series, or
     None for the fitted data. With ``refit``, the paths are shared among ``n_refits`` models, each
     fitted to new series simulated from this one, which allows for the error of estimation.
+    Without it, forecasts allow for the error in the baseline alone.
     """
 
     lags_: int
@@ -122,7 +123,7 @@ class Forecaster(KernelEstimator):
 
         def effects(n_refits: int | None) -> np.ndarray:
             arguments = state, with_none / self._outputs.scale, steps + 1, n_paths, n_refits
-            paths = self._simulator.paths(as_key(random_state), *arguments)
+            paths = self._simulator.paths(as_key(random_state), *arguments, predictive=False)
             paths = paths[~np.isnan(paths).all((1, 2, 3, 4))]
             means = np.nanmean(paths[:, :, 1:] - paths[:, :, :1], axis=1) * self._outputs.scale
             return means.swapaxes(2, 3).reshape(len(means), -1)
@@ -187,7 +188,8 @@ class Forecaster(KernelEstimator):
         refits = _count_refits(n_paths, refit, n_refits)
         state = panel.last_state(key, self.lags_, self._outputs)
         none = np.zeros((1, len(self._targets)))
-        paths = self._simulator.paths(as_key(random_state), state, none, steps, n_paths, refits)
+        arguments = state, none, steps, n_paths, refits
+        paths = self._simulator.paths(as_key(random_state), *arguments, predictive=True)
         return self._outputs.undo(paths.swapaxes(0, 1).reshape(-1, steps, none.size)[:n_paths])
 
     def _impulses(self, impulse: Any, size: float, orthogonal: bool) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from jaxstat.frontend.rows import check_aligned, usable_rows
 from jaxstat.frontend.series import Timeline, as_series
 from jaxstat.frontend.tables import as_column, as_numbers, as_table, has_names, is_table, select
 from jaxstat.kernel.autoregression import lag_rows
+from jaxstat.kernel.baseline import Baseline
 from jaxstat.kernel.estimator.solvers import Rows, Standardiser
 
 
@@ -27,6 +28,12 @@ class Lagged(NamedTuple):
     index: pd.Index
     starts: np.ndarray  # whether a row does not follow the one before it
     progress: np.ndarray  # how far through its own series a row is
+
+    def less_baseline(self, used: np.ndarray) -> tuple["Lagged", Baseline]:
+        """What is left for the kernel to fit, and the baseline."""
+        X, Y, weights, n = self.rows
+        baseline = Baseline.of(X, Y, weights, used)
+        return self._replace(rows=Rows(X, Y - baseline(X), weights, n)), baseline
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from jaxstat.engine import Status
 from jaxstat.frontend.padding import capacity, pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.kernel.conjugate_gradients import conjugate_gradients
-from jaxstat.kernel.estimator.kernels import check_symmetric, has_length_scale, has_part
+from jaxstat.kernel.estimator.kernels import check_symmetric, has_length_scale, has_part, stretched
 from jaxstat.kernel.estimator.selection import Choice
 from jaxstat.kernel.estimator.solvers import Rows, Solver, indefinite
 from jaxstat.kernel.estimator.tuning import Candidate
@@ -27,6 +27,7 @@ _REFINED_ROWS = 4000
 _REFINED_RATIO = 1e6  # of the total weight to the penalty, which bounds the condition number
 _COLUMNS = 16  # targets are solved in multiples of this, so that few shapes compile
 _SMOOTHER_FLOATS = 2**25
+_PILOT_DETAIL = 3  # how many times finer a bias is resolved than the fit, by volume
 _CHUNK = capacity(2048)  # rows to predict for in one call
 
 
@@ -147,11 +148,17 @@ class Model:
         space, alpha, _ = system
         room = int(np.clip(_SMOOTHER_FLOATS // len(space.X), 1, 512))
         size = min(max(32, 1 << (len(points) - 1).bit_length()), 1 << room.bit_length())
-        factor = self.runtime.start(Program.of(_factor, hot=True), space, alpha)
+        factorise, smoother = Program.of(_factor, hot=True), Program.of(Space.smoother, hot=True)
+        pilot = self._pilot(space) if debias else space
+        factor = self.runtime.start(factorise, space, alpha)
+        pilot_factor = factor if pilot is space else self.runtime.start(factorise, pilot, alpha)
         for start in range(0, len(points), size):
             place = slice(start, min(start + size, len(points)))
-            arguments = space, factor, pad_rows(points[place], size), alpha * debias
-            yield place, self.runtime.start(Program.of(Space.smoother, hot=True), *arguments)
+            chunk = pad_rows(points[place], size)
+            weights = self.runtime.start(smoother, pilot, pilot_factor, chunk)
+            if debias:
+                weights = self.runtime.start(smoother, space, factor, chunk, weights)
+            yield place, weights
 
     def influence(self, points: np.ndarray) -> np.ndarray:
         """(rows, points, targets) derivatives in the rows' log weights."""
@@ -161,6 +168,23 @@ class Model:
                 weights = np.asarray(smoother)[: self.rows.n, : place.stop - place.start, None]
                 values[:, place, system.targets] = weights * self.residuals[:, None, system.targets]
         return values
+
+    def _pilot(self, space: Space) -> Space:
+        """Where the bias is estimated. A kernel cannot see what it is itself too smooth to fit."""
+        kernel, centres = space.basis.kernel, space.basis.centres
+        if not has_length_scale(kernel):
+            return space
+        with self.runtime.active():
+            kernel = stretched(kernel, _PILOT_DETAIL ** (-1 / space.X.shape[1]))
+        if isinstance(space, Dual):
+            return Dual.of(kernel, space.X, space.weights)
+        return self._primal(kernel, centres)
+
+    def _primal(self, kernel: Kernel, centres: Any, with_gram: bool = True) -> Primal:
+        X, _, weights, _ = self.rows
+        program = Program.of(_prepare, hot=True, with_gram=with_gram)
+        whitener, gram = self.runtime.run(program, kernel, X, weights, centres)
+        return Primal(Basis(kernel, centres), X, weights, whitener, gram)
 
     def _probe(self, kernel: Kernel) -> np.ndarray:
         """The kernel matrix of a few rows."""
@@ -179,9 +203,7 @@ class Model:
         if solver.is_dual(kernel, self.rows, candidate.rank):
             space = Dual.of(kernel, X, weights)
         else:
-            program = Program.of(_prepare, hot=True, with_gram=name != "falkon")
-            whitener, gram = self.runtime.run(program, kernel, X, weights, centres)
-            space = Primal(Basis(kernel, centres), X, weights, whitener, gram)
+            space = self._primal(kernel, centres, with_gram=name != "falkon")
 
         coef = np.zeros((space.basis.size(X), Y.shape[1]))
         for alpha in np.unique(alphas[targets]):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxstat.frontend.options import check_choice
 from jaxstat.kernel.estimator.kernels import (
     choose_kernel,
     frozen,
@@ -82,6 +83,14 @@ class Order:
             for kernel, choice in zip(self.kernels, choices, strict=True)
         }
         return [shared[id(choice.candidate)] for choice in choices]
+
+
+def uses_baseline(estimator: Any, names: pd.Index) -> np.ndarray:
+    """By variable. A module or a function may have a structure that a baseline would break."""
+    check_choice("baseline", estimator.baseline, (None, True, False))
+    if estimator.baseline is None:
+        return np.array([isinstance(x, str) for x in _one_per_variable(estimator.kernel, names)])
+    return np.full(len(names), estimator.baseline, bool)
 
 
 def trend_notes(panel: Panel, order: Order) -> list[str]:

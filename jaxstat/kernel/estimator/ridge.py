@@ -1,6 +1,7 @@
 """Kernel ridge regression."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -178,7 +179,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         """Draws of the fitted function at the rows of X, by default the training rows.
 
         Each draw refits to leave-one-out residuals times random normals, so the noise may differ
-        from row to row. ``debias`` removes most of the bias that the penalty causes.
+        from row to row. ``debias`` adds a fit to the residuals at shorter length scales. That
+        removes most of the bias of smoothing, and widens the band.
         """
         check_is_fitted(self)
         check_choice("debias", debias, (True, False))
@@ -191,10 +193,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
                 f"A band from {len(self._index):,} rows takes at most "
                 f"{_MOST_WEIGHTS // len(self._index):,} points, but X has {len(points):,}."
             )
-        spread, deviations = draw_band(self._model, points, n_draws, as_key(random_state), debias)
+        key = as_key(random_state)
+        draw = partial(draw_band, self._model, self._outputs, points.copy(), key, debias)
+        spread, draws = draw(range(n_draws))
         labels = self._labels(X)
         slack = 2 * self._model.fades * spread.unexplained * self._outputs.scale
-        draws = self._outputs.undo(spread.estimate + deviations).reshape(n_draws, -1)
         return Band(
             pd.Series(self._outputs.undo(spread.estimate).ravel(), labels),
             pd.Series((spread.stderr * self._outputs.scale).ravel(), labels),
@@ -203,6 +206,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             pd.DataFrame(draws, columns=labels),
             self._inputs.table(points),
             bool(debias),
+            draw,
         )
 
     def __sklearn_tags__(self) -> Any:

@@ -19,10 +19,13 @@ from jaxstat.frontend.padding import pad_weights
 from jaxstat.frontend.runtime import Program
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 from jaxstat.kernel.autoregression import iterate, regenerate, resample
+from jaxstat.kernel.baseline import Baseline, Errors
 from jaxstat.kernel.estimator.model import Model, Term, evaluate
 from jaxstat.kernel.families import FEW_INPUTS, Stationary
 
 _EXPLODED = 1e8  # standard deviations
+_LIGHT = 1024  # kernel values a step, up to which calls cost more than cache misses
+_LIGHT_BATCH = 1024
 _SLICES = 4  # of the centres. With 16, XLA no longer fuses them.
 
 
@@ -30,6 +33,8 @@ class _World(NamedTuple):
     """What a path needs."""
 
     terms: list[Term]
+    baseline: Baseline
+    errors: Errors
     residuals: Any  # centred, and padded
     n: Any
     state: Any
@@ -38,7 +43,8 @@ class _World(NamedTuple):
 
 @dataclass
 class Simulator:
-    model: Model
+    model: Model  # of what the baseline leaves
+    baseline: Baseline
     starts: np.ndarray
 
     @cached_property
@@ -47,9 +53,15 @@ class Simulator:
         residuals = self.model.loo_residuals
         return residuals - residuals[: self.model.rows.n].mean(0)
 
+    @cached_property
+    def errors(self) -> Errors:
+        X, Y, _, n = self.model.rows
+        return self.baseline.errors(X[:n], Y[:n], self.residuals[:n])
+
     def skeleton(self, state: np.ndarray, steps: int) -> np.ndarray:
         shocks = np.zeros((steps, self.residuals.shape[1]))
-        return self.model.runtime.run(Program.of(_skeleton), self.model.terms, state, shocks)
+        arguments = self.model.terms, self.baseline, state, shocks
+        return self.model.runtime.run(Program.of(_skeleton), *arguments)
 
     def paths(
         self,
@@ -59,20 +71,32 @@ class Simulator:
         steps: int,
         n_paths: int,
         n_refits: int | None,
+        *,
+        predictive: bool,
     ) -> np.ndarray:
-        """(fits, paths of each, impulses, steps, d). A path that exploded is NaN throughout."""
+        """(fits, paths of each, impulses, steps, d). A path that exploded is NaN throughout.
+
+        ``predictive`` paths allow for the baseline's bias and uncertainty.
+        """
         model = self.model
         rows = self.model.rows
         size = n_paths * steps * impulses.size
         check_memory(f"{n_paths:,} paths of {steps:,} steps", 3 * size, "Lower n_paths.")
-        world = _World(model.terms, self.residuals, np.int32(rows.n), state, impulses)
+        zeros = np.zeros(rows.Y.shape[1])
+        errors = self.errors if predictive else Errors(zeros, zeros, zeros)
+        if n_refits is not None:  # refits vary by themselves, but add their bias to this fit's
+            errors = Errors(2 * errors.bias, zeros, zeros)
+        world = _World(
+            model.terms, self.baseline, errors, self.residuals, np.int32(rows.n), state, impulses
+        )
         width = sum(len(term.coef) for term in model.terms)
         if n_refits is None:
             program = Program.of(_path, hot=True, steps=steps)
             each = width * len(impulses)
-            paths = run_draws(model.runtime, program, key, n_paths, (world,), floats_each=each)[
-                None
-            ]
+            runtime = model.runtime
+            if runtime.batch_size is None and each <= _LIGHT:
+                runtime = runtime.replace(batch_size=_LIGHT_BATCH)
+            paths = run_draws(runtime, program, key, n_paths, (world,), floats_each=each)[None]
         else:
             # A one-hot row for each system picks out its targets.
             systems = [
@@ -101,15 +125,21 @@ class Simulator:
         return paths
 
 
-def _skeleton(terms: list[Term], state: Any, shocks: Any) -> Any:
-    return iterate(partial(evaluate, terms), state, shocks)
+def _predict(terms: list[Term], baseline: Baseline, X: Any) -> Any:
+    return baseline(X) + evaluate(terms, X)
+
+
+def _skeleton(terms: list[Term], baseline: Baseline, state: Any, shocks: Any) -> Any:
+    return iterate(partial(_predict, terms, baseline), state, shocks)
 
 
 def _path(key: Any, world: _World, *, steps: int) -> Any:
-    shocks = resample(key, world.residuals, steps, world.n)
+    shocks_key, baseline_key = jax.random.split(key)
+    shocks = resample(shocks_key, world.residuals, steps, world.n)
+    baseline = world.baseline.draw(baseline_key, world.errors)
 
     def predict(X: Any) -> Any:
-        return reduce(add, (_folded(term, X) for term in world.terms))
+        return reduce(add, (_folded(term, X) for term in world.terms), baseline(X))
 
     return jax.vmap(lambda impulse: iterate(predict, world.state, shocks.at[0].add(impulse)))(
         world.impulses
@@ -147,12 +177,14 @@ def _refitted_paths(
     """Refit to new series from the model, and run paths from the observed state."""
     series_key, paths_key = jax.random.split(key)
     shocks = resample(series_key, world.residuals, len(starts), world.n)
-    X, Y = regenerate(partial(evaluate, world.terms), systems[0][0].X, starts, shocks)
+    rows = systems[0][0]
+    X, Y = regenerate(partial(_predict, world.terms, world.baseline), rows.X, starts, shocks)
+    baseline = Baseline.of(X, Y, rows.weights, world.baseline.used)
     # Two batched factorisations at once can deadlock XLA's CPU threads, so there they take turns.
     solve = sequential_vmap(_coefficients) if on_cpu() else _coefficients
     terms = []
     for old, alpha, is_target in systems:
         space = old.with_rows(X, old.weights)
-        terms.append(Term(space.basis, solve(space, alpha, Y) * is_target))
-    refitted = world._replace(terms=terms)
+        terms.append(Term(space.basis, solve(space, alpha, Y - baseline(X)) * is_target))
+    refitted = world._replace(terms=terms, baseline=baseline)
     return engine.draws(partial(_path, world=refitted, steps=steps), paths_key, jnp.arange(n_paths))

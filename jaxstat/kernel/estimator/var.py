@@ -17,7 +17,7 @@ from jaxstat.kernel.estimator.base import product_index, shared_or_each
 from jaxstat.kernel.estimator.forecasting import Forecaster
 from jaxstat.kernel.estimator.lagged import Lagged, Panel
 from jaxstat.kernel.estimator.model import Model, evaluate
-from jaxstat.kernel.estimator.orders import Order, trend_notes
+from jaxstat.kernel.estimator.orders import Order, trend_notes, uses_baseline
 from jaxstat.kernel.estimator.simulation import Simulator
 from jaxstat.kernel.estimator.solvers import Solver
 from jaxstat.kernel.estimator.tuning import Validation, score
@@ -35,6 +35,9 @@ class KernelVAR(Forecaster):
         lags: the order p, or a list of orders to choose from.
         kernel: as for ``KernelRidge``, or a list or a dict with one per variable. "linear" has an
             intercept here, and so gives the linear VAR.
+        baseline: whether the kernel adds to each variable's own unpenalised AR(1), whose bias and
+            uncertainty forecasts then allow for. None means yes for a named kernel, and no for
+            any other.
         gamma: for a named kernel. None starts from the median distance between states.
         alpha: the penalty, or one per variable. None tunes it for each, among ``alphas``.
         scales: multiples of the length scales to choose from. By default ¼ to 4 for a named kernel
@@ -47,6 +50,7 @@ class KernelVAR(Forecaster):
 
     Attributes:
         lags_, alpha_, lambda_, kernel_, solver_, n_centres_: what was used.
+        persistence_: each variable's slope in the baseline, or 0 without one.
         validation_errors_: mean squared errors by order, scale and penalty, or None.
     """
 
@@ -55,6 +59,7 @@ class KernelVAR(Forecaster):
         lags: Any = 1,
         *,
         kernel: Any = "rbf",
+        baseline: bool | None = None,
         gamma: float | None = None,
         alpha: Any = None,
         alphas: Any = None,
@@ -71,6 +76,7 @@ class KernelVAR(Forecaster):
     ) -> None:
         self.lags = lags
         self.kernel = kernel
+        self.baseline = baseline
         self.gamma = gamma
         self.alpha = alpha
         self.alphas = alphas
@@ -101,8 +107,9 @@ class KernelVAR(Forecaster):
         scaling = panel.standardiser()
         names = panel.columns
         grid = selection.Grid.of(self, len(names))
+        used = uses_baseline(self, names)
         # All orders are compared on the rows that the highest can predict.
-        common = panel.lagged(lags[-1], scaling)
+        common, _ = panel.lagged(lags[-1], scaling).less_baseline(used)
         facts = {}
         notes = []
         errors = None
@@ -123,14 +130,15 @@ class KernelVAR(Forecaster):
                     for one in orders
                 }
                 errors = pd.concat(tables, names=["lags"])
-            lagged = common if order.lags == lags[-1] else panel.lagged(order.lags, scaling)
+            lagged, baseline = panel.lagged(order.lags, scaling).less_baseline(used)
             model = Model.fit(solver, lagged.rows, choices)
 
         self._panel = panel
         self._outputs = scaling
         self._targets = names
         self._index = lagged.index
-        self._simulator = Simulator(model, lagged.starts)
+        self._simulator = Simulator(model, baseline, lagged.starts)
+        self.persistence_ = baseline.slope.copy()
         self.lags_ = order.lags
         self.validation_errors_ = errors
         self.kernel_ = shared_or_each(order.chosen_kernels(choices))
@@ -143,7 +151,8 @@ class KernelVAR(Forecaster):
     def predict(self, series: Any = None) -> pd.DataFrame:
         """One-step predictions of each row of a series from the rows before it."""
         lagged = self._lagged(series)
-        values = self._outputs.undo(self._model.predict(lagged.rows.X))
+        states = lagged.rows.X
+        values = self._outputs.undo(self._model.predict(states) + self._simulator.baseline(states))
         return pd.DataFrame(values, lagged.index, self._targets)
 
     def loo_residuals(self) -> pd.DataFrame:
@@ -160,6 +169,7 @@ class KernelVAR(Forecaster):
         lagged = self._lagged(series)
         scale = self._outputs.scale
         slopes = self._model.in_chunks(Program.of(_slopes, hot=True), lagged.rows.X)
+        slopes[:, 0] += np.diag(self._simulator.baseline.slope)
         columns = product_index(
             range(1, self.lags_ + 1),
             self._targets,
