@@ -10,10 +10,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from pathlib import Path
 from statistics import median
 
 import numpy as np
 
+_ROOT = Path(__file__).parent.parent
 _PAUSE = 0.15  # before every call, so that the last one's BLAS threads go idle
 
 
@@ -154,5 +156,7 @@ def _first_call(function, *args):
         # This process may hold most of a GPU's memory already.
         environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         command = [sys.executable, "-W", "ignore", "-c", _FIRST_CALL, file.name]
-        output = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout
+        output = subprocess.run(
+            command, stdout=subprocess.PIPE, check=True, env=environment, cwd=_ROOT
+        ).stdout
     return tuple(map(float, output.split()))

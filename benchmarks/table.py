@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
-_COLUMNS = "case", "job", "first call", "later calls", "memory", "fastest peer", "ratio", "others"
+COLUMNS = "case", "job", "first call", "later calls", "memory", "fastest peer", "ratio", "others"
 _TABLE = re.compile(r"^\| case \| job \|.*?\n(?!\|)", re.DOTALL | re.MULTILINE)
 
 
@@ -31,7 +31,7 @@ def read_rows():
 def publish(timing, order):
     """Replace the case's row, and keep the rows in the ``order`` of their names."""
     rows = {row[0]: row for row in [*read_rows(), row_of(timing)]}
-    lines = [_COLUMNS, ["---"] * len(_COLUMNS), *(rows[name] for name in order if name in rows)]
+    lines = [COLUMNS, ["---"] * len(COLUMNS), *(rows[name] for name in order if name in rows)]
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     PAGE.write_text(_TABLE.sub(lambda _: table, PAGE.read_text("utf-8")), "utf-8")
 

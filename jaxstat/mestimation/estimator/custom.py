@@ -140,7 +140,7 @@ class MEstimator(_Custom):
             "auto" is Newton up to 3,000 parameters, or with a penalty 200.
         cov_type: by default "HC0", or with groups "jackknife" ("CR1" if there is no Hessian).
         max_iter: by default 200 Newton steps, or 10,000 of another solver.
-        missing, device, batch_size, progress: see docs/inputs.md.
+        missing, device, batch_size, progress: see docs/inputs.md and scale.md.
 
     Attributes:
         params_, param_names_, stderr_, cov_: of the trainable parameters, as one vector.
