@@ -18,6 +18,7 @@ from jaxstat.frontend.tables import (
     column_names,
     has_names,
     holds_numbers,
+    is_plain,
     select,
 )
 
@@ -87,9 +88,9 @@ class ColumnEncoding:
     def learn(self, tables: Sequence[Table]) -> None:
         # Without an intercept, the first categorical column keeps every level and so supplies one.
         self.skips: dict[int, int] = {}
+        plain = is_plain(tables[0])
         for place, name in enumerate(self.inputs):
-            first = tables[0]
-            if not isinstance(first, pd.DataFrame) or holds_numbers(first.iloc[:, place]):
+            if plain or holds_numbers(tables[0].iloc[:, place]):
                 self.names.append(str(name))
                 self.origins.append(name)
                 continue
@@ -103,8 +104,8 @@ class ColumnEncoding:
         return [place for place, origin in enumerate(self.origins) if origin == column]
 
     def encode(self, table: Table, argument: str) -> Matrix:
-        if not self.levels and not isinstance(table, pd.DataFrame):
-            return table
+        if not self.levels and is_plain(table):
+            return table.to_numpy(np.float64) if isinstance(table, pd.DataFrame) else table
         frame, blocks = pd.DataFrame(table), [np.empty((0, len(table)))]
         for place, name in enumerate(self.inputs):
             column, where = frame.iloc[:, place], f"column {name!r} of {argument}"

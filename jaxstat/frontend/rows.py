@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxstat.frontend.tables import Table, as_column, as_numbers, column_names, holds_numbers
+from jaxstat.frontend.tables import (
+    Table,
+    as_column,
+    as_numbers,
+    column_names,
+    holds_numbers,
+    is_plain,
+)
 
 MISSING = "raise", "drop"
 
@@ -86,6 +93,8 @@ def _gaps(values: Table | pd.Series, argument: str) -> dict[str, np.ndarray]:
         gap = ~np.isfinite(as_numbers(values, argument)) if holds_numbers(values) else values.isna()
         return {argument: np.asarray(gap)}
     if isinstance(values, pd.DataFrame):
+        if is_plain(values) and np.isfinite(values.to_numpy(np.float64)).all():
+            return {}
         columns = zip(column_names(values), values.items(), strict=True)
         return {
             place: rows

@@ -100,6 +100,13 @@ def holds_numbers(column: pd.Series) -> bool:
     return is_numeric_dtype(column) and not is_complex_dtype(column)
 
 
+def is_plain(table: Table) -> bool:
+    """Whether every column has one of NumPy's real dtypes, so that all convert in one step."""
+    if not isinstance(table, pd.DataFrame):
+        return True
+    return all(isinstance(one, np.dtype) and one.kind in "biuf" for one in set(table.dtypes))
+
+
 def select(table: Table, names: Sequence[Hashable], argument: str) -> pd.DataFrame:
     """The named columns, in that order."""
     if not isinstance(table, pd.DataFrame):
