@@ -3,13 +3,8 @@ site_description: Differentiable, GPU-ready statistical estimators with fast res
 use_directory_urls: false
 hooks: [docs/hooks.py]
 exclude_docs: "*.py"
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+theme: readthedocs
 markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
   - toc: { permalink: true }
 plugins:
   - search

@@ -134,7 +134,8 @@ def maximin_case(name, **sizes):
     peers = {"SLSQP loop": by_slsqp, "NNLS loop": by_nnls}
     return Case(
         name,
-        f"MaximinRegression: fit, 500 draws and every interval; {sizes}",
+        "{sources} sources of {rows:,} rows, {target_rows:,} target rows, {columns} columns, "
+        "500 draws".format(**sizes),
         partial(simulate, **sizes),
         maximin,
         {peer: partial(maximin_peer, solve=solve) for peer, solve in peers.items()},
