@@ -39,7 +39,16 @@ def excess(ours, theirs):
 
 def cases(name, *, validate=False, **design):
     """The size given and chosen. The peer's short path ends five sizes past the true one."""
-    k, label = design["k"], ", ".join(f"{key} = {value:,}" for key, value in design.items())
+    k, correlation = design["k"], design.get("correlation")
+    columns = f"{design['d']:,} columns" + f" (neighbours correlated {correlation})" * bool(
+        correlation
+    )
+    job = f"Sparse logistic fit to {design['n']:,} rows and {columns}, of which {k} matter"
+    rules = {
+        "given": "given",
+        "chosen": "chosen by EBIC",
+        "cv": "chosen by 5-fold cross-validation",
+    }
     short = {"support_size": range(k + 6)}
     ways = {
         "given": ({"n_nonzero": k}, {"abess": {"support_size": [k]}}),
@@ -56,7 +65,7 @@ def cases(name, *, validate=False, **design):
     return [
         Case(
             f"sparse-{name}-{way}",
-            f"{label}, size {way}",
+            f"{job}; model size {rules[way]}",
             partial(simulate, **design),
             partial(fit, **ours),
             {peer: partial(abess_fit, **options) for peer, options in peers.items()},
