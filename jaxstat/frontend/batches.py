@@ -44,16 +44,21 @@ def in_batches(
         # Such a batch blocks one of XLA's threads until another helps it, so one must stay free.
         devices, threads = devices[: max(count_cores(), len(devices), 2) - 1], 1
 
-    everywhere = split = devices[0]
+    step, split, shared = batch_size * len(devices), None, args
     if len(devices) > 1:
         mesh = Mesh(np.array(devices), ("draws",), axis_types=(AxisType.Auto,))
-        everywhere, split = (NamedSharding(mesh, axes) for axes in (_WHOLE, _SPLIT))
+        split, shared = (
+            NamedSharding(mesh, _SPLIT),
+            jax.device_put(args, NamedSharding(mesh, _WHOLE)),
+        )
         batched = batched.inside(_on_each_device, mesh=mesh)
-    step, shared = batch_size * len(devices), jax.device_put(args, everywhere)
+    elif n_items > step:
+        shared = jax.device_put(args)  # once for all the batches
 
     def run(start: int) -> Any:
         with runtime.active():  # which holds for one thread only
-            part = runtime.run(batched, jax.device_put(batch_at(start, step), split), shared)
+            batch = batch_at(start, step)
+            part = runtime.run(batched, jax.device_put(batch, split) if split else batch, shared)
         report(min(step, n_items - start))
         return part
 
