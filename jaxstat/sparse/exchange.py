@@ -44,7 +44,7 @@ class Search(NamedTuple):
 
     def fit(self, chosen: Array, near: Array) -> Model:
         """Refit the chosen groups, starting as close as they can come to the scores ``near``."""
-        _, signs, weights, groups, _ = self.problem
+        _, signs, weights, groups, *_ = self.problem
         used, slots = lax.top_k(groups.members(chosen).astype(jnp.float32), self.width)
         slots = jnp.where(used > 0, slots, len(chosen))
         held, ridges = self._fetch(slots)
@@ -123,7 +123,7 @@ class Search(NamedTuple):
 
         ``together`` marks the pairs of slots that would leave at once. Row 0 lets none leave.
         """
-        columns, signs, weights, groups, _ = self.problem
+        columns, signs, weights, groups, *_ = self.problem
         held, ridges = self._fetch(model.slots)
         _, slope, curvature = LINKS[self.link](signs * model.scores)
         # As in Bernstein's inequality, a third of the observed variance stands in for the cubic

@@ -1,6 +1,6 @@
 """Models of several sizes: BIHT for all in one batch, and then a refit and exchanges for each."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,9 @@ class Lead(NamedTuple):
 
     grown: Array  # (d,) marks its groups, and the best one to add
     scores: Array  # (n,) its linear predictor
+    deviance: Array
+    design_effect: Array  # by which unequal weights inflate the next column's gain
+    inflation: Array  # the part of the fall in deviance so far that is due to them
     least_ebic: Array
     horizon: Array
 
@@ -36,6 +39,12 @@ class Fit(NamedTuple):
     ebic: Array
     held_out_loss: Array
     status: Array
+
+
+def design_effect(weights: Any, sampling: Any, residuals: Any) -> Any:
+    """The mean fall in weighted deviance from a useless column, which is 1 without weights."""
+    squares = weights * residuals**2
+    return (squares * sampling).sum() / squares.sum()
 
 
 def fit_path(
@@ -63,13 +72,19 @@ def fit_path(
         else:
             model, grown = search.fit(chosen, lead.scores), chosen
         status = jnp.where(both_classes, model.status, Status.DIVERGED.value)
-        ebic = search.cost(model) + 2 * size.log_models
+        inflation = lead.inflation + (lead.deviance - model.deviance) * (1 - 1 / lead.design_effect)
+        ebic = search.cost(model) + inflation + 2 * size.log_models
         ebic = jnp.where(status == Status.CONVERGED.value, ebic, jnp.inf)
         horizon = jnp.where(ebic < lead.least_ebic, size.horizon, lead.horizon)
-        loss = held_out @ LINKS[search.link](signs * model.scores)[0]
+        losses, residuals, _ = LINKS[search.link](signs * model.scores)
+        # It never falls, since an overfitted model hides the residuals of its heaviest rows.
+        effect = jnp.fmax(
+            lead.design_effect, design_effect(weights, search.problem.sampling, residuals)
+        )
+        least = jnp.fmin(ebic, lead.least_ebic)
         return (
-            Lead(grown, model.scores, jnp.fmin(ebic, lead.least_ebic), horizon),
-            Fit(model.chosen, model.params, model.deviance, ebic, loss, status),
+            Lead(grown, model.scores, model.deviance, effect, inflation, least, horizon),
+            Fit(model.chosen, model.params, model.deviance, ebic, held_out @ losses, status),
         )
 
     def advance(lead: Lead, row: tuple[Sizes, Array]) -> tuple[Lead, Fit]:

@@ -80,7 +80,7 @@ def descend(
     problem: Problem, sizes: Array, most: int, step: str, max_iter: int, start: Array | None = None
 ) -> Iterate:
     """BIHT at all ``sizes``, which share each pass over the data. ``most`` bounds their columns."""
-    columns, signs, weights, groups, has_intercept = problem
+    columns, signs, weights, groups, has_intercept, _ = problem
     weights = weights / weights.sum()
     tolerance = max(1e-8, 10 * epsilon(columns))
 

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import comb
+from scipy.special import comb, expit
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import PredefinedSplit
+from sklearn.model_selection import GroupKFold, PredefinedSplit
 from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -53,8 +53,10 @@ def frame():
 def test_estimator_checks(estimator, check):
     if "sample_weight_equivalence" in repr(check):
         # The default size and penalty depend on n, which only freq_weight multiplies.
-        estimator = BIHTClassifier(3, penalty=0.01)
-    check(estimator)
+        with pytest.warns(UserWarning, match="cv has no effect"):  # the check sets it
+            check(BIHTClassifier(3, penalty=0.01))
+    else:
+        check(estimator)
 
 
 def test_refit_and_ebic_match_scikit_learn(model):
@@ -136,6 +138,7 @@ def test_probit_matches_statsmodels():
     expected = sm.Probit(y, with_ones(X[:, SUPPORT])).fit(disp=0)
     assert_allclose(fit.params_[np.r_[True, SUPPORT]], expected.params, rtol=1e-7)
     assert_allclose(fit.predict_proba(X)[:, 1], expected.predict(), atol=1e-8)
+    assert_allclose(fit.predict_log_proba(X)[:, 1], np.log(expected.predict()), atol=1e-4)
 
 
 def test_units_constants_and_duplicates_change_nothing(model, compilations):
@@ -156,6 +159,59 @@ def test_weights():
     small, large = (BIHTClassifier().fit(X, y, sample_weight=counts * s) for s in (1e-6, 1000))
     assert_allclose(small.params_, large.params_, rtol=1e-7)
     assert_array_equal(large.support_, SUPPORT)
+
+
+def test_a_case_control_sample_keeps_its_signal():
+    found = []
+    for seed in range(10):
+        case, noise = np.arange(300) % 2, np.random.default_rng(seed).normal(size=(300, 24))
+        noise[:, :2] += 1.5 * case[:, None]
+        fit = BIHTClassifier().fit(noise, case, sample_weight=np.where(case, 1, 100))
+        assert fit.support_[:2].all()
+        found.append(fit.n_nonzero_)
+    assert np.mean(found) < 2.4
+
+
+@pytest.mark.parametrize("sigma", [2, 3])
+def test_long_tails_do_not_flatten_the_probabilities(sigma):
+    rng = np.random.default_rng(3)
+    amounts = rng.lognormal(0, sigma, (3000, 24))
+    scores = 2 * amounts[:, 0] - amounts[:, 1] - 1
+    labels = scores > rng.logistic(size=3000)
+    fit = BIHTClassifier().fit(amounts[:340], labels[:340])
+    assert fit.support_[:2].all()
+    assert log_loss(labels, fit.predict_proba(amounts)) < log_loss(labels, expit(scores)) + 0.05
+
+
+def test_one_huge_value_that_agrees_with_its_label_changes_little(model):
+    stray = X.copy()
+    stray[0, 0] = 1e7 * (2 * y[0] - 1)
+    assert_allclose(BIHTClassifier().fit(stray, y).params_, model.params_, rtol=0.02)
+
+
+def test_the_ridge_spares_a_forced_year_and_its_square():
+    rng = np.random.default_rng(0)
+    year = rng.integers(-7, 8, 300)
+    labels = year**2 / 8 - 2 > rng.logistic(size=300)
+    dated = np.c_[year + 2017, (year + 2017) ** 2, X]
+    fit = BIHTClassifier(forced=[0, 1]).fit(dated, labels)
+    expected = sm.Logit(labels, with_ones(np.c_[year, year**2])).fit(disp=0).predict()
+    assert_allclose(fit.predict_proba(dated)[:, 1], expected, atol=0.01)
+
+
+def test_groups_keep_a_subject_s_rows_in_one_fold():
+    subject = np.arange(300) // 5
+    repeated, labels = X[subject], y[::-1][subject]  # unrelated, but easy to memorise
+    fit = BIHTClassifier(criterion="cv", cv=3, max_nonzero=7)
+    assert fit.fit(repeated, labels).n_nonzero_ > 5
+    dealt = PredefinedSplit(deal_folds(labels[::5], 3, as_key(0))[subject])
+    for cv, splits in (3, dealt.split()), (GroupKFold(3), GroupKFold(3).split(X, y, subject)):
+        expected = fit.set_params(cv=list(splits)).fit(repeated, labels).path_
+        assert_allclose(fit.set_params(cv=cv).fit(repeated, labels, groups=subject).path_, expected)
+    with pytest.raises(ValueError, match="groups that it also trains on"):
+        fit.set_params(cv=[(range(102), range(102, 300))]).fit(X, y, groups=subject)
+    with pytest.raises(ValueError, match="EBIC needs independent rows"):
+        BIHTClassifier().fit(X, y, groups=subject)
 
 
 def test_a_categorical_column_is_one_group(frame):
@@ -179,6 +235,9 @@ def test_groups_and_forced_columns(frame):
     assert "&lt;b&gt;" in fit.summary()._repr_html_()
     labelled = BIHTClassifier(feature_groups=["u", None, "u", None, "v", "w"], forced=[3])
     assert_allclose(labelled.fit(frame, "state").params_, fit.params_)
+    labels = pd.Series(labelled.feature_groups, frame.columns[:-1])[::-1]
+    by_name = BIHTClassifier(feature_groups=labels, forced=labels.index.to_series() == "<b>")
+    assert_allclose(by_name.fit(frame, "state").params_, fit.params_)
 
 
 def test_missing_rows(frame):
@@ -189,20 +248,30 @@ def test_missing_rows(frame):
     assert_allclose(dropped.params_, BIHTClassifier().fit(frame[5:], "state").params_)
 
 
-def test_selection_frequencies():
+def test_selection_frequencies(model):
     first = np.flatnonzero(SUPPORT)[0]
-    twins = np.c_[X, X[:, first] + np.random.default_rng(0).normal(0, 0.02, 300)]
-    fit = pickle.loads(pickle.dumps(BIHTClassifier(batch_size=16).fit(twins, y)))
+    noise, residuals = (
+        np.random.default_rng(0).normal(0, 0.02, 300),
+        y - model.predict_proba(X)[:, 1],
+    )
+    noise -= (
+        residuals * (noise @ residuals) / (residuals @ residuals)
+    )  # so neither twin fits better
+    twins = np.c_[X, X[:, first] + noise]
+    pairs = np.arange(300) // 2
+    fit = pickle.loads(pickle.dumps(BIHTClassifier(3, batch_size=16).fit(twins, y, groups=pairs)))
     result = fit.bootstrap(64, weights="poisson")
+    extended = pickle.loads(pickle.dumps(fit.bootstrap(20, weights="poisson"))).extend(44)
+    assert extended.draws.equals(result.draws)
     frequencies = result.frequencies.to_numpy()
     assert (result.draws.sum(axis=1) == 3).all()
     assert (frequencies[np.flatnonzero(SUPPORT)[1:]] == 1).all()
     assert frequencies[first] + frequencies[-1] == 1
-    assert 0 < frequencies[first] < 1
+    assert 0.25 < frequencies[first] < 0.75
     assert len(result.plot().patches) == len(result.summary().to_frame()) == 4
     with pytest.warns(ConvergenceWarning, match="draws failed"):
-        lost = fit.fit(X, np.arange(300) == 0).bootstrap(64, weights="poisson").n_failed
-    assert 12 < lost < 36  # a row is absent with chance 1/e
+        lost = fit.fit(X, pairs == 0, groups=pairs).bootstrap(64, weights="poisson").n_failed
+    assert 15 < lost < 36  # a pair is absent with chance 1/e, and two separate rows with 1/e²
 
 
 @pytest.mark.parametrize(
@@ -215,6 +284,9 @@ def test_selection_frequencies():
         ({"feature_groups": [0, 1]}, "each of the 24"),
         ({"criterion": "cv", "cv": 200}, "one class has"),
         ({"criterion": "cv", "cv": [([0], [1])]}, "both classes"),
+        ({"criterion": "cv", "cv": [(range(300), range(100))]}, "also trains on"),
+        ({"n_nonzero": 3, "criterion": "cv"}, "fixes the size"),
+        ({"n_nonzero": 3, "max_nonzero": 2}, "fixes the size"),
         ({"penalty": 0}, "positive"),
         ({"link": "log"}, "probit"),
     ],
@@ -224,6 +296,8 @@ def test_bad_options(options, message):
         BIHTClassifier(**options).fit(X, y)
 
 
-def test_a_model_past_the_limit_is_refused():
+def test_what_is_past_a_limit_is_refused():
+    with pytest.raises(ValueError, match="limit with scale=False"):
+        BIHTClassifier(scale=False).fit(X * 1e20, y)
     with pytest.raises(ValueError, match="the limit is 1023"):
         BIHTClassifier(1100).fit(np.tile(X, 50), y)

@@ -1,5 +1,6 @@
 """A sparse logistic or probit classifier."""
 
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -12,29 +13,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxstat.engine import Status
 from jaxstat.frontend.bootstrapped import check_draws
-from jaxstat.frontend.columns import split_columns
 from jaxstat.frontend.encoding import INTERCEPT, encode_new
 from jaxstat.frontend.estimator import Estimator
-from jaxstat.frontend.labels import encode_classes, readable
+from jaxstat.frontend.labels import readable
 from jaxstat.frontend.options import check_choice, check_count, check_non_negative
-from jaxstat.frontend.padding import pad_weights
 from jaxstat.frontend.rows import MISSING
-from jaxstat.frontend.runtime import Program, Runtime, as_key, to_numpy
+from jaxstat.frontend.runtime import as_key
 from jaxstat.frontend.schemes import read_scheme
 from jaxstat.frontend.summary import Summary
-from jaxstat.frontend.tables import on_accelerator
-from jaxstat.frontend.units import Units, read_units
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
-from jaxstat.sparse.estimator.data import Basis, pose
+from jaxstat.sparse.estimator.coefficients import refit_chosen
+from jaxstat.sparse.estimator.data import pose
 from jaxstat.sparse.estimator.folds import read_folds
-from jaxstat.sparse.estimator.programs import Task, finish
+from jaxstat.sparse.estimator.inputs import read_data
+from jaxstat.sparse.estimator.programs import Task
 from jaxstat.sparse.estimator.selection import choose
-from jaxstat.sparse.estimator.stability import Stability, resample
-from jaxstat.sparse.estimator.terms import read_groups
+from jaxstat.sparse.estimator.stability import Resampler, Stability
 from jaxstat.sparse.likelihood import LINKS, RIDGE
 from jaxstat.sparse.thresholding import STEPS
 
 _CHANCES = {"logit": special.expit, "probit": special.ndtr}
+_LOG_CHANCES = {"logit": special.log_expit, "probit": special.log_ndtr}
 
 
 class BIHTClassifier(ClassifierMixin, Estimator):
@@ -44,7 +43,8 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         n_nonzero: how many columns or groups to choose, besides the forced ones. By default the
             ``criterion`` decides, and may choose none.
         criterion: "ebic", or "cv" for the cross-validated log loss.
-        cv: a number of stratified folds, a scikit-learn splitter, or a list of its splits.
+        cv: a number of stratified folds, a scikit-learn splitter, or a list of its splits, for
+            ``criterion="cv"``.
         max_nonzero: try every size up to this. By default the search ends once larger models
             have stopped improving.
         feature_groups: lists of columns that enter together, or a label for each column. The
@@ -53,7 +53,8 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         link: "logit" or "probit". None returns BIHT's own direction, with no exchanges and no
             probabilities.
         penalty: adds penalty·‖slopes‖²/2, on standardised columns, to the refit's mean loss. By
-            default it is 0.16/n, which keeps separated data finite.
+            default it is 0.16/n, which keeps separated data finite, and a long-tailed column is
+            standardised by its bulk.
         exchange: whether to swap columns in and out after BIHT, while that improves the refit.
         scale: whether to standardise the columns. Coefficients are in X's units either way.
         step: "safe", or "fixed" for the published one, which needs uncorrelated columns.
@@ -101,60 +102,54 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         self.device, self.batch_size, self.progress = device, batch_size, progress
 
     def fit(
-        self, X: Any, y: Any = None, *, sample_weight: Any = None, freq_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        freq_weight: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Each argument after X may name a column of it.
 
         Args:
             sample_weight: sampling weights, whose scale does not matter.
             freq_weight: how many identical observations each row stands for.
+            groups: clusters of dependent rows, which folds and bootstrap draws keep together.
         """
-        options, runtime = self._check_options(), self._runtime(X)
-        given = {"y": y, "sample_weight": sample_weight, "freq_weight": freq_weight}
-        table, encoding, rows = split_columns(
-            to_numpy(X) if on_accelerator(X) else X,
-            given,
-            self.formula,
-            self.fit_intercept,
-            type(self).__name__,
-        )
-        read, weightings = (
-            {"X": table, "y": rows["y"]},
-            (rows["sample_weight"], rows["freq_weight"]),
-        )
-        units = read_units(read, {"X": X, "y": y}, *weightings, None, self.missing)
-        classes, codes = encode_classes(units.keep(rows["y"]))
-        if len(classes) > 2:
-            raise ValueError(
-                f"Only binary classification is supported, but y has {len(classes)} classes. "
-                "Wrap the estimator in scikit-learn's OneVsRestClassifier."
-            )
-        table = units.keep(table)
-        encoding.learn([table])
-        group_of, forced = read_groups(encoding, self.feature_groups, self.forced)
-        self._check_size(group_of, forced)
+        options, runtime = self._check_options(groups is not None), self._runtime(X)
+        given = {
+            "y": y,
+            "sample_weight": sample_weight,
+            "freq_weight": freq_weight,
+            "groups": groups,
+        }
+        data, encoding, units, classes = read_data(self, X, given)
         folds = None
-        if self.criterion == "cv" and self.n_nonzero is None:
-            folds = read_folds(self.cv, codes, units.kept, as_key(self.random_state))
+        if self.criterion == "cv":
+            folds = read_folds(self.cv, data.codes, units, as_key(self.random_state))
 
-        matrix, weights = encoding.encode(table, "X"), _effective_weights(units)
-        ridge = RIDGE if self.penalty is None else self.penalty * weights.sum()
+        robust = self.scale and self.penalty is None and self.link is not None
+        total = data.weights.sum()
+        ridge = RIDGE if self.penalty is None else self.penalty * total
         with runtime.active():
-            basis = Basis.of(matrix, weights, group_of, encoding.intercept, self.scale)
-            problem = pose(matrix, codes, weights, basis, group_of, forced, encoding.intercept)
-            task = Task(problem, ridge, weights.sum(), group_of, options)
+            problem, basis = pose(data, self.scale, robust)
+            n_effective = min(total, units.n_observations)
+            task = Task(problem, ridge, n_effective, data.group_of, options)
             size, fit, iterate, criteria = choose(
                 runtime, task, self.n_nonzero, self.max_nonzero, folds
             )
             support = task.members(fit.chosen)
             places = np.flatnonzero(support)
             if self.link is None and len(places):
-                params = np.r_[iterate.intercept, iterate.direction[places]]
-                params, status = params.astype(float), int(Status.CONVERGED)
+                params = np.r_[iterate.intercept, iterate.direction[places]].astype(float)
+                params, status = basis.to_units(places, params), int(Status.CONVERGED)
             else:
-                held = (matrix[:, places] - basis.centre[places]) @ basis.matrix(places)
-                params, status = _refit(runtime, task, held, weights, fit.params)
-        intercept, coef = basis.to_units(places, params)
+                params, status = refit_chosen(
+                    runtime, task, data, basis, places, fit.params, robust
+                )
+        intercept, coef = params[0], np.zeros(len(support))
+        coef[places] = params[1:]
 
         self._record_inputs(encoding)
         self._encoding, self._units, self._task, self._criteria = encoding, units, task, criteria
@@ -172,6 +167,7 @@ class BIHTClassifier(ClassifierMixin, Estimator):
 
     @property
     def path_(self) -> pd.DataFrame:
+        check_is_fitted(self)
         return pd.DataFrame(self._criteria).set_index("n_nonzero")
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -190,6 +186,12 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         scores = self.decision_function(X)
         return _CHANCES[self._task.options["link"]](np.column_stack([-scores, scores]))
 
+    @available_if(lambda self: self.link is not None)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logs of ``predict_proba``, which stay finite far into the tails."""
+        scores = self.decision_function(X)
+        return _LOG_CHANCES[self._task.options["link"]](np.column_stack([-scores, scores]))
+
     def bootstrap(
         self,
         n_draws: int = 200,
@@ -207,9 +209,8 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         check_draws(n_draws, len(self.support_) // 4)
         scheme = read_scheme(self._units, weights, strata, None, None)
         selected, key = pd.Series(self.support_, self._encoding.names), as_key(random_state)
-        return resample(
-            self._runtime(), self._task, self.n_nonzero_, selected, scheme, key, n_draws
-        )
+        resampler = Resampler(self._runtime(), self._task, self.n_nonzero_, selected, scheme, key)
+        return resampler.first(n_draws)
 
     def summary(self) -> Summary:
         """The model's coefficients, and the criteria that chose its size."""
@@ -234,7 +235,7 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _check_options(self) -> dict[str, Any]:
+    def _check_options(self, clustered: bool) -> dict[str, Any]:
         """Return those that shape the compiled program."""
         for name in "n_nonzero", "max_nonzero", "max_iter":
             check_count(name, getattr(self, name), optional=True)
@@ -244,6 +245,7 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         check_choice("link", self.link, [*LINKS, None])
         check_choice("step", self.step, STEPS)
         check_choice("missing", self.missing, MISSING)
+        self._check_size_rule(clustered)
         if self.penalty is not None:
             check_non_negative("penalty", self.penalty)
             if self.penalty == 0:
@@ -253,33 +255,18 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         link = self.link or "logit"
         return {"link": link, "step": self.step, "max_iter": max_iter, "exchange": exchange}
 
-    def _check_size(self, group_of: np.ndarray, forced: np.ndarray) -> None:
-        if not len(group_of):
-            raise ValueError("X has no columns to choose from, once it is encoded.")
-        n_free = np.count_nonzero(np.bincount(group_of[~forced]))
-        if self.n_nonzero is not None and self.n_nonzero > n_free:
+    def _check_size_rule(self, clustered: bool) -> None:
+        """No option is ignored in silence."""
+        if self.n_nonzero is not None and (self.max_nonzero is not None or self.criterion == "cv"):
             raise ValueError(
-                f"n_nonzero is {self.n_nonzero}, but X has {n_free} feature(s) to choose from, "
-                "counting a group as one and leaving out those that are forced."
+                'n_nonzero fixes the size, so leave out max_nonzero and criterion="cv".'
+            )
+        if self.criterion == "ebic" and not (isinstance(self.cv, Integral) and self.cv == 5):
+            warn('cv has no effect without criterion="cv".', UserWarning)
+        if clustered and self.criterion == "ebic" and self.n_nonzero is None:
+            raise ValueError(
+                'EBIC needs independent rows. With groups, pass criterion="cv" or n_nonzero.'
             )
 
     def _faults(self) -> list[str]:
         return [] if self.converged_ else ["The refit did not converge. Raise penalty."]
-
-
-def _effective_weights(units: Units) -> np.ndarray:
-    """Weights that sum to Kish's effective number of observations, which EBIC counts as n."""
-    weights = units.weights / units.weights.max()
-    copies = 1 if units.frequencies is None else units.frequencies
-    return weights * (weights.sum() / (weights**2 / copies).sum())
-
-
-def _refit(
-    runtime: Runtime, task: Task, held: np.ndarray, weights: np.ndarray, init: np.ndarray
-) -> tuple[np.ndarray, int]:
-    """Finish the search's fit in float64, on the model's own standardised columns."""
-    signs, intercept = task.problem.signs.astype(float), float(task.problem.intercept)
-    columns = np.zeros((len(init) - 1, len(signs)))
-    columns[: held.shape[1], : len(held)] = held.T
-    args = columns, signs, pad_weights(weights), intercept, float(task.ridge), init.astype(float)
-    return to_numpy(runtime.launch(Program.of(finish, link=task.options["link"]), *args))

@@ -6,34 +6,42 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxstat.frontend.padding import aligned_empty, capacity, pad_weights
+from jaxstat.sparse.estimator.inputs import Data
+from jaxstat.sparse.estimator.tails import clip_swamped
 from jaxstat.sparse.problem import Groups, Problem
 
 _TILE = 1 << 16  # numbers whose temporaries stay in the cache
 _ROUNDING = 1e-13  # a spread below this share of the mean is rounding
 _COLLINEAR = 1e-10  # of a group's largest eigenvalue
+_WIDEST = 1e12  # spread whose sums of squares are safe in float32
 
 
 class Basis(NamedTuple):
     """The linear map to centred columns of unit variance, uncorrelated within each group.
 
-    A group's length then measures its effect, whichever of its levels is the reference.
+    A group's length then measures its effect, whichever of its levels is the reference. The
+    forced columns count as one group, so that the ridge spares a year beside its square.
     """
 
     centre: np.ndarray
+    spread: np.ndarray
     factor: np.ndarray  # zero for a column that carries nothing
     blocks: list[tuple[np.ndarray, np.ndarray]]  # each group's columns, and its own matrix
 
     @classmethod
-    def of(
-        cls, X: np.ndarray, weights: np.ndarray, group_of: np.ndarray, intercept: bool, scale: bool
-    ) -> "Basis":
-        shares = weights / weights.sum()
+    def of(cls, data: Data, scale: bool) -> "Basis":
+        X, shares = data.X, data.weights / data.weights.sum()
         mean, spread = _moments(X, shares)
-        centre, spread = (mean, spread) if intercept else (0 * mean, np.hypot(mean, spread))
+        centre, spread = (mean, spread) if data.intercept else (0 * mean, np.hypot(mean, spread))
         factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         if not scale:
-            return cls(centre, np.sign(factor), [])
-        blocks = []
+            if spread.max() > _WIDEST:
+                raise ValueError(
+                    f"A column of X varies by {spread.max():.0e}, but the limit with scale=False "
+                    f"is {_WIDEST:.0e}. Change its units, or pass scale=True."
+                )
+            return cls(centre, spread, np.sign(factor), [])
+        blocks, group_of = [], np.where(data.forced, 0, data.group_of + 1)
         for group in np.flatnonzero(np.bincount(group_of) > 1):
             members = np.flatnonzero(group_of == group)
             scaled = (X[:, members] - centre[members]) * factor[members]
@@ -42,7 +50,7 @@ class Basis(NamedTuple):
             lengths = np.sqrt(np.where(kept, values, np.inf))
             blocks.append((members, factor[members, None] * vectors / lengths))
             factor[members] = kept
-        return cls(centre, factor, blocks)
+        return cls(centre, spread, factor, blocks)
 
     def matrix(self, places: np.ndarray) -> np.ndarray:
         """The map for some whole groups, given by their sorted columns."""
@@ -53,11 +61,10 @@ class Basis(NamedTuple):
                 matrix[np.ix_(inside, inside)] = block
         return matrix
 
-    def to_units(self, places: np.ndarray, params: np.ndarray) -> tuple[float, np.ndarray]:
-        """The intercept and all d coefficients for X, from those for the mapped ``places``."""
-        coef = np.zeros(len(self.centre))
-        coef[places] = self.matrix(places) @ params[1 : 1 + len(places)]
-        return params[0] - coef[places] @ self.centre[places], coef
+    def to_units(self, places: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """The intercept and the slopes for X's columns at ``places``, from the mapped ones'."""
+        slopes = self.matrix(places) @ params[1 : 1 + len(places)]
+        return np.append(params[0] - slopes @ self.centre[places], slopes)
 
     def columns(self, X: np.ndarray) -> np.ndarray:
         """The mapped columns as the rows of a float32 matrix, padded with zeros both ways."""
@@ -73,24 +80,22 @@ class Basis(NamedTuple):
         return mapped
 
 
-def pose(
-    X: np.ndarray,
-    codes: np.ndarray,
-    weights: np.ndarray,
-    basis: Basis,
-    group_of: np.ndarray,
-    forced: np.ndarray,
-    intercept: bool,
-) -> Problem:
+def pose(data: Data, scale: bool, robust: bool) -> tuple[Problem, Basis]:
     """The padded problem, in float32, which is enough to choose columns."""
+    X, codes, weights, sampling, group_of, forced, intercept = data
+    basis = Basis.of(data, scale)
+    if robust and (X := clip_swamped(X, weights, basis.spread)) is not data.X:
+        basis = Basis.of(data._replace(X=X), scale)
     columns = basis.columns(X)
     d = len(columns)
     size = np.bincount(group_of, (basis.factor != 0) & ~forced, d).astype(np.float32)
     grouped = group_of.max() + 1 < len(group_of)
     of = np.r_[group_of, len(group_of) : d].astype(np.int32) if grouped else None
-    signs, weights = (pad_weights(x.astype(np.float32)) for x in (2 * codes - 1, weights))
+    signs, weights, sampling = (
+        pad_weights(x.astype(np.float32)) for x in (2 * codes - 1, weights, sampling)
+    )
     groups = Groups(of, size, pad_weights(forced, d))
-    return Problem(columns, signs, weights, groups, np.float32(intercept))
+    return Problem(columns, signs, weights, groups, np.float32(intercept), sampling), basis
 
 
 def _column_capacity(d: int) -> int:

@@ -31,7 +31,7 @@ class Task:
 
     problem: Problem
     ridge: float
-    n_effective: float
+    n_effective: float  # the n of EBIC
     group_of: np.ndarray  # of the real columns
     options: dict[str, Any]  # link, step, max_iter and exchange
 
@@ -43,9 +43,9 @@ class Task:
     def first_lead(self, horizon: int) -> Lead:
         """The start of a path."""
         d, n = self.problem.columns.shape
-        return Lead(
-            np.zeros(d, bool), np.zeros(n, np.float32), np.float32("inf"), np.int32(horizon)
-        )
+        zero, one, never = np.array([0, 1, np.inf], np.float32)
+        scores = np.zeros(n, np.float32)
+        return Lead(np.zeros(d, bool), scores, zero, one, zero, never, np.int32(horizon))
 
     def members(self, chosen: np.ndarray) -> np.ndarray:
         """Mark the real columns of the chosen groups, and the forced ones."""

@@ -42,10 +42,10 @@ def choose(
 
     marks = _marks(folds, len(task.problem.weights))
     tested = (marks[:, 1] * task.problem.weights).sum(dtype=float)
-    leads = jax.tree.map(lambda x: np.stack([x] * len(marks)), task.first_lead(last))
+    leads = jax.tree.map(lambda x: x[None].repeat(len(marks), 0), task.first_lead(last))
     # On a CPU the folds go in turn, so that none waits for another.
     together = runtime.batch_size or (None if runtime.on_cpu else len(marks))
-    args, parts = jax.device_put(task.args), []
+    args, parts = task.args if runtime.on_cpu else jax.device_put(task.args), []
     with progress_bar(runtime.progress, last + 1 - first if fixed else None, "sizes") as bar:
         for start in range(first, last + 1, batch):
             counts = np.arange(start, start + batch, dtype=np.int32)

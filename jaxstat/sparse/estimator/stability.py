@@ -1,19 +1,21 @@
 """How often each column is chosen when the rows are resampled."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxstat.engine import Scheme, Status
-from jaxstat.frontend.draws import run_draws
+from jaxstat.frontend.bootstrapped import more_draws
+from jaxstat.frontend.draws import Made, run_draws
 from jaxstat.frontend.plots import new_axes
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.schemes import describe
 from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
-from jaxstat.sparse.estimator.programs import Task, draw
+from jaxstat.sparse.estimator.programs import Draw, Task, draw
 
 
 @dataclass(repr=False)
@@ -30,11 +32,17 @@ class Stability(Report):
     n_failed: int
     n_nonzero: int
     scheme: Scheme
+    _first: Callable[[int], "Stability"]
 
     @property
     def frequencies(self) -> pd.Series:
         """The share of the draws that chose each column."""
         return self.draws.mean().rename("frequency")
+
+    def extend(self, n_draws: int) -> "Stability":
+        """A result with ``n_draws`` more draws, as if they had been asked for at the start."""
+        n_made = len(self.draws) + self.n_failed
+        return self._first(more_draws(n_made, n_draws, len(self.selected) // 4))
 
     def summary(self, top: int = 10) -> Summary:
         """The fit's own columns, and the ``top`` most frequent of the others."""
@@ -60,26 +68,34 @@ class Stability(Report):
         return ax
 
 
-def resample(
-    runtime: Runtime,
-    task: Task,
-    size: int,
-    selected: pd.Series,
-    scheme: Scheme,
-    key: np.ndarray,
-    n_draws: int,
-) -> Stability:
-    """Choose ``size`` groups afresh in each draw."""
-    args = *task.args, task.first_lead(size), scheme
-    floats = (task.width(size) + 1) * max(task.problem.columns.shape)
-    results = run_draws(runtime, task.program(draw, size), key, n_draws, args, floats_each=floats)
-    solved = results.status == Status.CONVERGED
-    if n_failed := int(np.count_nonzero(~solved)):
-        warn(
-            f"{n_failed} of {n_draws} draws failed, and are left out. With "
-            'weights="exponential" or strata=y, no draw loses a class.',
-            ConvergenceWarning,
-        )
-    marks = task.members(results.chosen[solved])
-    draws = pd.DataFrame(marks, np.flatnonzero(solved), selected.index)
-    return Stability(selected, draws, n_failed, size, scheme)
+@dataclass
+class Resampler:
+    """Chooses ``size`` groups afresh in each draw."""
+
+    runtime: Runtime
+    task: Task
+    size: int
+    selected: pd.Series
+    scheme: Scheme
+    key: np.ndarray
+    made: Made = field(default_factory=Made)
+
+    def first(self, n_draws: int) -> Stability:
+        """The result of the first draws."""
+        results = self.made.first(n_draws, self._draw)
+        solved = results.status == Status.CONVERGED
+        if n_failed := int(np.count_nonzero(~solved)):
+            warn(
+                f"{n_failed} of {n_draws} draws failed, and are left out. With "
+                'weights="exponential" or strata=y, no draw loses a class.',
+                ConvergenceWarning,
+            )
+        marks = self.task.members(results.chosen[solved])
+        draws = pd.DataFrame(marks, np.flatnonzero(solved), self.selected.index)
+        return Stability(self.selected, draws, n_failed, self.size, self.scheme, self.first)
+
+    def _draw(self, ids: range) -> Draw:
+        task, size = self.task, self.size
+        program, args = task.program(draw, size), (*task.args, task.first_lead(size), self.scheme)
+        floats = (task.width(size) + 1) * max(task.problem.columns.shape)
+        return run_draws(self.runtime, program, self.key, ids, args, floats_each=floats)

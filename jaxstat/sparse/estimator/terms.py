@@ -3,7 +3,7 @@
 A *term* is what the user can name: a column of X with all its indicators, or a term of a formula.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -16,9 +16,12 @@ from jaxstat.frontend.encoding import ColumnEncoding
 def read_groups(encoding: Any, feature_groups: Any, forced: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each encoded column's group, numbered from 0 in their order, and whether it is forced."""
     terms, term_of = _terms(encoding)
-    labels = _labels(feature_groups, terms)
-    always = labels[_places([] if forced is None else forced, terms, "forced")]
-    return pd.factorize(labels[term_of])[0], np.isin(labels[term_of], always)
+    if not len(term_of):
+        raise ValueError("X has no columns to choose from, once it is encoded.")
+    labels, always = _labels(feature_groups, terms), np.zeros(len(term_of), bool)
+    if forced is not None:
+        always = np.isin(labels[term_of], labels[_places([forced], terms, "forced")[0]])
+    return pd.factorize(labels[term_of])[0], always
 
 
 def _terms(encoding: Any) -> tuple[list, np.ndarray]:
@@ -41,7 +44,7 @@ def _labels(feature_groups: Any, terms: list) -> np.ndarray:
         return labels
     given = list(feature_groups.values()) if isinstance(feature_groups, dict) else feature_groups
     if _is_list(given) and all(map(_is_list, given)):
-        members = [_places(group, terms, "feature_groups") for group in given]
+        members = _places(given, terms, "feature_groups")
         counts = np.bincount([place for group in members for place in group], minlength=1)
         if repeated := [terms[place] for place in np.flatnonzero(counts > 1)]:
             raise ValueError(f"feature_groups lists {repeated} more than once.")
@@ -53,29 +56,42 @@ def _labels(feature_groups: Any, terms: list) -> np.ndarray:
             "feature_groups must hold lists of columns, such as [['a', 'b'], ['c', 'd']], or a "
             f"label for each of the {len(terms)} columns."
         )
-    codes = pd.factorize(np.asarray(given, object))[0]
+    codes = pd.factorize(np.asarray(_in_order(given, terms, "feature_groups"), object))[0]
     return np.where(codes < 0, labels, len(terms) + codes)  # a missing label stands alone
 
 
-def _places(wanted: Any, terms: list, argument: str) -> list[int]:
-    """Find terms by name, by position, or by a mask."""
-    wanted = list(wanted) if _is_list(wanted) else [wanted]
-    if wanted and all(isinstance(one, bool | np.bool_) for one in wanted):
-        if len(wanted) != len(terms):
-            raise ValueError(f"{argument} marks {len(wanted)} columns, but there are {len(terms)}.")
-        return np.flatnonzero(wanted).tolist()
+def _places(sets: Iterable, terms: list, argument: str) -> list[list[int]]:
+    """Find each set of terms by name, by position, or by a mask."""
+    known = {term: place for place, term in enumerate(terms)}
 
     def find(one: Any) -> int:
         if isinstance(one, Integral) and isinstance(terms[0], str) and 0 <= int(one) < len(terms):
             return int(one)
-        if one in terms:
-            return terms.index(one)
+        if isinstance(one, Hashable) and one in known:
+            return known[one]
         raise ValueError(
             f"{argument} names {one!r}, which is not among the {len(terms)} columns, "
             f"{terms[:10]}{' and more' * (len(terms) > 10)}."
         )
 
-    return [find(one) for one in wanted]
+    def find_all(given: Any) -> list[int]:
+        wanted = list(given) if _is_list(given) else [given]
+        if not (wanted and all(isinstance(one, bool | np.bool_) for one in wanted)):
+            return [find(one) for one in wanted]
+        if len(wanted) != len(terms):
+            raise ValueError(f"{argument} marks {len(wanted)} columns, but there are {len(terms)}.")
+        return np.flatnonzero(_in_order(given, terms, argument)).tolist()
+
+    return [find_all(given) for given in sets]
+
+
+def _in_order(values: Any, terms: list, argument: str) -> Any:
+    """One value for each term. A series that is indexed by their names is matched by name."""
+    if not (isinstance(values, pd.Series) and values.index.isin(terms).any()):
+        return values
+    if absent := [term for term in terms if term not in values.index]:
+        raise ValueError(f"The index of {argument} lacks the columns {absent[:10]}.")
+    return values.loc[terms]
 
 
 def _is_list(value: Any) -> bool:
