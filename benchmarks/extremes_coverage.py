@@ -1,5 +1,7 @@
 """Extreme value mixtures: the paper's rows, the choice of threshold, and coverage."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 
@@ -33,74 +35,89 @@ def fits(design, n_replications, **options):
         yield js.ExtremeValueMixture(progress=False, **options).fit(**design.sample(seed))
 
 
+def tabulate(rows):
+    """A table from (label, row) pairs. Each is also shown on stderr as soon as it is ready."""
+    done = {}
+    for label, row in rows:
+        done[label] = pd.Series(row).round(3)
+        print(label, done[label].to_dict(), file=sys.stderr, flush=True)
+    return pd.DataFrame(done).T.to_string()
+
+
 def paper(n_replications, device):
     from jaxstat.extremes import designs
 
-    rows = {}
-    for (zero_mass, shape, n), published in PUBLISHED.items():
+    def row(zero_mass, shape, n, keeps_zeros):
         design = designs.paper(n, zero_mass, shape)
-        for keeps_zeros, figures in published.items():
-            options = {"threshold": "local", "zero_mass": keeps_zeros, "device": device}
-            laws = [fit.law_ for fit in fits(design, n_replications, **options)]
-            found = np.array([(law.threshold, law.tail_shape) for law in laws])
-            errors = ((found - design.truth[[3, 5]]) ** 2).mean(0)
-            rows[zero_mass, shape, n, keeps_zeros] = *np.c_[found.mean(0), errors].ravel(), *figures
-    names = ["u", "u_mse", "shape", "shape_mse"]
-    table = pd.DataFrame(rows, names + [f"paper_{name}" for name in names]).T
-    return table.rename_axis(["zero_mass", "tail_shape", "n", "with zeros"]).round(3).to_string()
+        options = {"threshold": "local", "zero_mass": keeps_zeros, "device": device}
+        laws = [fit.law_ for fit in fits(design, n_replications, batch_size=1, **options)]
+        found = np.array([(law.threshold, law.tail_shape) for law in laws])
+        errors = ((found - design.truth[[3, 5]]) ** 2).mean(0)
+        names = ["u", "u_mse", "shape", "shape_mse"]
+        return pd.Series(
+            [*np.c_[found.mean(0), errors].ravel(), *PUBLISHED[zero_mass, shape, n][keeps_zeros]],
+            names + [f"paper_{name}" for name in names],
+        )
+
+    cases = [(*case, keeps_zeros) for case in PUBLISHED for keeps_zeros in (True, False)]
+    return tabulate((case, row(*case)) for case in cases)
 
 
 def thresholds(n_replications, device):
     """The root mean squared error of the log return level for ten records."""
-    rows = {}
-    for n, count in (
-        (500, n_replications),
-        (5000, n_replications // 2),
-        (50_000, n_replications // 5),
-    ):
-        for name, design in all_designs(n).items():
-            truth, errors = design.quantile(1 - 0.1 / n), {}
-            for rule in ("average", "profile", "local")[: 3 if n == 500 else 2]:
-                levels = [
-                    fit.return_level(10 * n)
-                    for fit in fits(design, count, threshold=rule, device=device)
-                ]
-                errors[rule] = np.sqrt(np.mean(np.log(levels / truth) ** 2))
-            rows[n, name] = errors
-    return pd.DataFrame(rows).T.round(3).to_string()
+
+    def error(design, rule):
+        models = fits(design, n_replications, threshold=rule, device=device, batch_size=1)
+        levels = np.array([fit.return_level(10 * design.n) for fit in models])
+        return np.sqrt(np.mean(np.log(levels / design.quantile(1 - 0.1 / design.n)) ** 2))
+
+    return tabulate(
+        ((n, name), {rule: error(design, rule) for rule in rules})
+        for n, rules in {
+            500: ["average", "profile", "local"],
+            20_000: ["average", "profile"],
+        }.items()
+        for name, design in all_designs(n).items()
+    )
 
 
 def level_coverage(design, n_replications, device, **options):
-    """Of 95% intervals from 200 draws: the default's at each period, and others at the second."""
-    periods = design.n * RECORDS
-    truth, hits = design.quantile(1 - 1 / periods), []
-    shortfall = design.quantile(1 - (np.arange(100_000) + 0.5) / 100_000 / periods[0]).mean()
+    """Of 95% intervals from 200 draws: the default's at each period, and others at one."""
+    periods = np.append(5, design.n * RECORDS)
+    truth, hits, ratios = design.quantile(1 - 1 / periods), [], []
+    shortfall = design.quantile(1 - (np.arange(100_000) + 0.5) / 100_000 / periods[1]).mean()
 
     def covers(table, value):
         return ((table["lower"] <= value) & (value <= table["upper"])).to_numpy()
 
     for seed, fit in enumerate(fits(design, n_replications, device=device)):
         draws = fit.bootstrap(200, random_state=seed, **options)
+        table = draws.return_level(periods)
         hits.append(
             [
-                *covers(draws.return_level(periods), truth),
-                *covers(draws.expected_shortfall(1 - 1 / periods[0]), shortfall),
-                *covers(draws.return_level(periods[1], method="percentile"), truth[1]),
+                *covers(table, truth),
+                *covers(draws.expected_shortfall(1 - 1 / periods[1]), shortfall),
+                *covers(draws.return_level(periods[2], method="percentile"), truth[2]),
             ]
         )
-    return pd.Series(np.mean(hits, 0), ["n/10", "n", "10n", "shortfall, n/10", "percentile, n"])
+        ratios.append(table["upper"].iloc[2] / table["lower"].iloc[2])
+    names = ["5", "n/10", "n", "10n", "shortfall, n/10", "percentile, n", "upper / lower, n"]
+    return pd.Series([*np.mean(hits, 0), np.median(ratios)], names)
 
 
 def levels(n_replications, device):
-    rows = {name: level_coverage(d, n_replications, device) for name, d in all_designs(500).items()}
-    return pd.DataFrame(rows).T.round(3).to_string()
+    return tabulate(
+        (name, level_coverage(design, n_replications, device))
+        for name, design in all_designs(500).items()
+    )
 
 
 def long_records(n_replications, device):
-    chosen = all_designs(20_000)
-    names = "no jump, heavy", "lognormal", "Weibull"
-    rows = {name: level_coverage(chosen[name], n_replications, device) for name in names}
-    return pd.DataFrame(rows).T.round(3).to_string()
+    cases = [(20_000, "Weibull"), (10**6, "lognormal"), (20_000, "no jump, heavy")]
+    return tabulate(
+        ((n, name), level_coverage(all_designs(n)[name], n_replications, device))
+        for n, name in cases
+    )
 
 
 class Clustered:
@@ -125,11 +142,10 @@ def schemes(n_replications, device):
         "clustered, iid": (Clustered(design), "iid"),
         "clustered, blocks": (Clustered(design), "blocks"),
     }
-    rows = {
-        name: level_coverage(source, n_replications, device, resample=resample)
+    return tabulate(
+        (name, level_coverage(source, n_replications, device, resample=resample))
         for name, (source, resample) in cases.items()
-    }
-    return pd.DataFrame(rows).T.round(3).to_string()
+    )
 
 
 def parameters(n_replications, device):

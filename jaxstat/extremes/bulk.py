@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxstat.engine.gamma import log_gamma
 from jaxstat.extremes import gamma
 
 
@@ -22,12 +21,13 @@ class Sums(NamedTuple):
         """``weights`` must be zero wherever x is."""
         shares = weights / weights.sum()
         bulk = jnp.where(x <= threshold, shares, 0)
-        share = bulk.sum()
+        share, unit = bulk.sum(), lax.stop_gradient(x.max())  # logs near 0 keep their digits
         return cls(
             share,
             (shares - bulk).sum(),
             (bulk * x).sum() / threshold,
-            (bulk * jnp.log(jnp.where(x > 0, x, 1))).sum() - share * jnp.log(threshold),
+            (bulk * jnp.log(jnp.where(x > 0, x / unit, 1))).sum()
+            - share * jnp.log(threshold / unit),
         )
 
 
@@ -40,17 +40,18 @@ def evaluate(point: Array, sums: Sums, free_tail_mass: bool) -> Bulk:
     """``point`` is the log of the gamma's shape and of its mean, which are nearly orthogonal."""
     shape, log_rate = jnp.exp(point[0]), point[0] - point[1]
     below, above = gamma.log_tails(log_rate, shape)
+    at_threshold, offset = gamma.log_density(log_rate, shape), sums.total - sums.bulk_share
     densities = (
-        sums.bulk_share * (shape * log_rate - log_gamma(shape))
-        + (shape - 1) * sums.log_total
-        - jnp.exp(log_rate) * sums.total
+        sums.bulk_share * at_threshold
+        + shape * (sums.log_total - offset - jnp.expm1(-point[1]) * offset)
+        - sums.log_total
     )
     log_factor, log_tail = 0 * below, above
     if free_tail_mass:
         log_factor, log_tail = jnp.log(sums.bulk_share) - below, jnp.log(sums.tail_share)
     return Bulk(
         densities + sums.bulk_share * log_factor + sums.tail_share * log_tail,
-        log_tail - log_factor - gamma.log_density(log_rate, shape),
+        log_tail - log_factor - at_threshold,
     )
 
 

@@ -21,11 +21,16 @@ _GRID = np.arange(-28, 36) * _STEP
 _NODES = np.exp(_GRID - np.exp(-_GRID))
 _WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
 _MOST_STEPS = 30
+_LARGE = 100  # a shape from which two terms of Stirling's series are exact
 
 
 def log_density(log_x: Array, shape: Array) -> Array:
-    """The log density of log X."""
-    return shape * log_x - jnp.exp(log_x) - log_gamma(shape)
+    """The log density of log X, measured from its peak so that large shapes lose no digits."""
+    log_shape = jnp.log(shape)
+    small, large = jnp.where(shape < _LARGE, shape, 1), jnp.where(shape < _LARGE, 1, shape)
+    stirling = (log_shape - math.log(2 * math.pi)) / 2 - (1 - large**-2 / 30) / (12 * large)
+    peak = jnp.where(shape < _LARGE, small * (log_shape - 1) - log_gamma(small), stirling)
+    return peak + shape * (log_x - log_shape - jnp.expm1(log_x - log_shape))
 
 
 def log_tails(log_x: Array, shape: Array) -> tuple[Array, Array]:

@@ -43,9 +43,8 @@ def test_the_default_is_one_coherent_law(x, fit):
     plain.assert_maximum(x, fit.law_, ["zero_mass", "bulk_shape", "bulk_scale", "tail_mass"])
     table = fit.profile_
     assert fit.law_.tail_shape == pytest.approx(table["weight"] @ table["tail_shape"])
-    assert (
-        table["weight"][table.index < 8].mean() < table["weight"].mean() / 2
-    )  # the density jumps at 10
+    # The density jumps at 10.
+    assert table["weight"][table.index < 8].mean() < table["weight"].mean() / 2
     p = np.array([[0.5, 0.8], [0.99, 0.9999]])
     assert_allclose(plain.cdf(fit.quantile(p), fit.law_), p)
     assert_allclose([fit.cdf(fit.value_at_risk(p)), 1 - fit.sf(fit.quantile(p))], [p, p])
@@ -108,18 +107,54 @@ def test_return_level_intervals_cover():
     assert sum(hits) >= 26
 
 
-def test_intervals(fit, draws):
+def test_long_records_allow_for_the_models_bias():
+    design, periods = designs.lognormal(10**6), np.array([2, 10**6])
+    truth, hits = design.quantile(1 - 1 / periods), {"mirrored": 0, "percentile": 0}
+    for seed in range(6):
+        draws = ExtremeValueMixture().fit(**design.sample(seed)).bootstrap(48)
+        for method in hits:
+            _, lower, upper = draws.return_level(periods, method=method).to_numpy().T
+            hits[method] += (lower < truth) & (truth < upper) & (upper < 3 * lower)
+    assert (hits["mirrored"] >= 5).all()
+    assert (hits["percentile"] < hits["mirrored"]).all()
+
+
+@pytest.mark.parametrize("resample", ["iid", "blocks", "parametric"])
+def test_a_bootstrap_grows(fit, resample):
+    few, whole = (fit.bootstrap(count, resample=resample) for count in (5, 16))
+    few.return_level(1000)
+    grown = pickle.loads(pickle.dumps(few)).extend(11)
+    assert_allclose(grown.draws, whole.draws)
+    assert_allclose(grown.return_level([3, 1000]), whole.return_level([3, 1000]))
+
+
+def test_values_far_from_zero(x, fit):
+    shifted = ExtremeValueMixture().fit(np.where(x > 0, x + 1e6, 0))
+    # Only the bulk should change, as the gamma becomes a normal law.
+    common = ["tail_scale", "tail_shape"]
+    assert len(shifted.profile_) > 20
+    kept = np.isin(fit.profile_["n_exceedances"], shifted.profile_["n_exceedances"])
+    assert_allclose(shifted.profile_[common], fit.profile_[common][kept], atol=1e-6)
+    # The likelihood's maximum matches the bulk's mean.
+    levels = np.linspace(np.mean(x == 0), np.mean(x + 1e6 <= shifted.threshold_), 4001)[1::2]
+    bulk = x[(x > 0) & (x + 1e6 <= shifted.threshold_)]
+    assert shifted.quantile(levels).mean() - 1e6 == pytest.approx(bulk.mean(), abs=1e-3)
+
+
+def test_intervals(x, fit, draws):
     assert draws.draws["threshold"].nunique() > 3
     assert draws.stderr["zero_mass"] == pytest.approx((0.3 * 0.7 / 900) ** 0.5, rel=0.2)
     ends, plainer = (draws.return_level([5, 5000], method=m) for m in ("mirrored", "percentile"))
     assert_allclose(ends["estimate"], fit.return_level([5, 5000]))
-    assert ends.loc[5].equals(plainer.loc[5])
-    assert ends.loc[5000, "upper"] >= plainer.loc[5000, "upper"]
+    assert (ends["lower"] <= plainer["lower"]).all()
+    assert ends.loc[5000, "upper"] > plainer.loc[5000, "upper"]
+    ranked = stats.quantile_test(x, p=0.8).confidence_interval()
+    assert ends.loc[5, "lower"] == min(ranked.low, plainer.loc[5, "lower"])
+    assert ends.loc[5, "upper"] == max(ranked.high, plainer.loc[5, "upper"])
     assert_allclose(draws.value_at_risk([0.8, 0.9998]), ends)
     one_sided = draws.return_level(5000, alpha=0.025, alternative="less").iloc[0]
     assert (one_sided["lower"], one_sided["upper"]) == (-np.inf, ends.loc[5000, "upper"])
     assert (draws.expected_shortfall([0.8, 0.9998]).to_numpy() > ends.to_numpy()).all()
-    assert fit.bootstrap(20).draws.equals(draws.draws[:20])
     parametric = fit.bootstrap(64, resample="parametric")
     assert_allclose(parametric.stderr["zero_mass"], draws.stderr["zero_mass"], rtol=0.3)
     assert "from the fitted model" in repr(parametric)

@@ -1,5 +1,6 @@
 """Plots for choosing a threshold, and for judging the fit."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ class Diagnostics(Fitted):
     def plot_stability(self, *, alpha: float = 0.05, axes: Any = None) -> Any:
         """The shape, and scale − shape · threshold. Both are flat where the tail is Pareto."""
         tally = self._tally(alpha)
-        method = self._method if self._method.n_thresholds > 1 else DEFAULT
+        method = replace(self._method, continuous=False)
+        method = method if method.n_thresholds > 1 else DEFAULT
         fits = profile_table(tally, method.run(self._runtime(), [method.prepare(tally).sample]))
         u, (count, scale, shape) = (
             fits.index,
@@ -64,9 +66,8 @@ class Diagnostics(Fitted):
     def plot_pickands(self, *, alpha: float = 0.05, ax: Any = None) -> Any:
         """Pickands's estimate of the shape, from the k-th, 2k-th and 4k-th largest values."""
         tally = self._tally(alpha)
-        x = tally.values[:-1].repeat(tally.counts[:-1])
-        k = _thinned(len(x) // 4)
-        upper, lower = x[k - 1] - x[2 * k - 1], x[2 * k - 1] - x[4 * k - 1]
+        k = _thinned(tally.counts[:-1].sum() // 4)
+        upper, lower = -np.diff(tally.at_rank(np.outer([1, 2, 4], k)), axis=0)
         untied = (upper > 0) & (lower > 0)
         k, shape = k[untied], np.log2(upper[untied] / lower[untied])
         near = np.where(np.abs(shape) < 1e-8, 1e-8, shape)
@@ -118,7 +119,7 @@ class Diagnostics(Fitted):
         """Some ranks from the top among the positive values, and the values there."""
         tally = self._tally(alpha)
         ranks = _thinned(tally.counts[:-1].sum())
-        return ranks, tally.values[np.searchsorted(tally.counts.cumsum(), ranks)]
+        return ranks, tally.at_rank(ranks)
 
     def _mark_threshold(self, ax: Any, label: str) -> Any:
         ax.axvline(self.law_.threshold, color="0.6", linestyle="--", linewidth=1)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from jaxstat.engine import Scheme, Status
+from jaxstat.engine import Scheme
 from jaxstat.extremes import Mixture, distribution
 from jaxstat.extremes.estimator import measures, resampling
 from jaxstat.extremes.estimator.data import Observed
@@ -89,7 +89,7 @@ class Fitted(Estimator):
             block: their length, by default √n.
         """
         check_is_fitted(self)
-        check_draws(n_draws, 2 * len(self.law_))
+        check_draws(n_draws, 6 * len(self.law_))
         check_choice("resample", resample, (None, "iid", "parametric", "blocks"))
         check_count("block", block, optional=True)
         x, runtime = self._data.values, self._runtime()
@@ -98,36 +98,29 @@ class Fitted(Estimator):
             raise ValueError(
                 f'block needs resample="blocks", and must be at most half of the {len(x)} values.'
             )
-        rng = np.random.default_rng(as_key(random_state))
         if resample == "iid":
-            source, samples = "independent values", resampling.independent(rng, self._cells)
+            source, draw = "independent values", partial(resampling.independent, self._cells)
         elif resample == "blocks":
             block = block or math.isqrt(len(x))
             source = f"circular blocks of {block} values"
-            samples = resampling.in_blocks(rng, self._cells, x, block)
+            draw = partial(resampling.in_blocks, self._cells, x, block)
         else:
             source = "from the fitted model"
-            samples = resampling.from_law(
-                rng, runtime, self.law_, len(x), self._method, self._cells
-            )
-
-        refits = resampling.refit(runtime, self._method, samples, n_draws)
-        solved = refits.fit.status == Status.CONVERGED
-        draws = pd.DataFrame(refits.fit.law._asdict())[self.param_names_]
-        draws.loc[~solved] = np.nan
+            draw = partial(resampling.from_law, self._cells, runtime, self.law_, self._method)
+        run = resampling.Refits(
+            runtime, self._method, draw, np.random.default_rng(as_key(random_state))
+        )
         return MixtureBootstrap(
             pd.Series(self.params_, self.param_names_),
-            draws,
+            run.table(self.param_names_, n_draws),
             Scheme(),
             partial(np.empty, 0),  # only BCa and studentised intervals, not offered, read these two
             None,
             self.law_,
-            Mixture(*(values[solved] for values in refits.fit.law)),
+            self._data,
             source,
-            # Here, one scale above the threshold, errors in a tail's level and shape are unrelated.
-            refits.n_effective[solved].sum() / max(int(solved.sum()), 1) / len(x) / math.e,
-            self.per_year_,
-            runtime,
+            run,
+            _first=partial(run.table, self.param_names_),
         )
 
     def conf_int(self, alpha: float = 0.05, *, alternative: str = "two-sided") -> pd.DataFrame:

@@ -3,20 +3,32 @@
 Estimates of the tail's shape fall short more often than not, and refits fall short of them in turn.
 Percentiles alone therefore end too low. The default interval also mirrors each refit's tail in the
 estimate, and takes its upper end from whichever reaches higher.
+
+Refits also share the estimate's bias, which in a long record outgrows their spread. So the default
+interval spans a second one that assumes less: that of the highest thresholds alone, or below those
+thresholds, that of the data's order statistics.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
+from scipy.stats import binom
 
 from jaxstat.extremes import Mixture, distribution
 from jaxstat.extremes.estimator import measures
+from jaxstat.extremes.estimator.data import Observed
+from jaxstat.extremes.estimator.method import Estimate
+from jaxstat.extremes.estimator.resampling import Refits
+from jaxstat.extremes.estimator.sample import Tally
 from jaxstat.frontend.bootstrapped import Bootstrap
 from jaxstat.frontend.options import check_choice, count_tails
-from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.summary import Summary
 from jaxstat.frontend.wald import as_interval
 
@@ -25,14 +37,17 @@ _METHODS = "mirrored", "percentile"
 
 @dataclass(repr=False)
 class MixtureBootstrap(Bootstrap):
-    """Refits of a mixture. ``laws`` holds those that converged, with one array per parameter."""
+    """Refits of a mixture, whose estimate is ``law``."""
 
     law: Mixture
-    laws: Mixture
+    _data: Observed
     _source: str
-    _hinge: float  # the tail probability at which tails are mirrored
-    _per_year: float | None
-    _runtime: Runtime
+    _run: Refits
+
+    @property
+    def laws(self) -> Mixture:
+        """The refits that converged, with one array per parameter."""
+        return self._refits.fit.law
 
     def conf_int(
         self, alpha: float = 0.05, *, method: str = "mirrored", alternative: str = "two-sided"
@@ -53,7 +68,7 @@ class MixtureBootstrap(Bootstrap):
         self, period: Any = None, *, years: Any = None, alpha: float = 0.05, **options: str
     ) -> pd.DataFrame:
         """Return levels with intervals. The options are ``method`` and ``alternative``."""
-        periods = measures.read_periods(period, years, self._per_year).ravel()
+        periods = measures.read_periods(period, years, self._data.per_year).ravel()
         name, labels = ("period", period) if years is None else ("years", years)
         return self._levels(
             -np.log(periods), pd.Index(np.ravel(labels), name=name), alpha, **options
@@ -71,7 +86,9 @@ class MixtureBootstrap(Bootstrap):
         p = measures.read_levels(p, below_one=True).ravel()
 
         def at(levels: np.ndarray, law: Mixture) -> np.ndarray:
-            return measures.evaluate(self._runtime, distribution.expected_shortfall, levels, law)
+            return measures.evaluate(
+                self._run.runtime, distribution.expected_shortfall, levels, law
+            )
 
         # Of a shortfall that starts below the hinge, only the part above it is mirrored.
         high = np.maximum(p, 1 - self._hinge)
@@ -79,8 +96,11 @@ class MixtureBootstrap(Bootstrap):
         with np.errstate(invalid="ignore"):
             shift = at(high[:, None], self._mirrored).T - at(high, self.law)
             mirrored = estimate + (1 - high) / (1 - p) * shift
-        draws = at(p[:, None], self.laws).T
-        return _table(estimate, draws, mirrored, pd.Index(p, name="p"), alpha, **options)
+        draws, far = (at(p[:, None], laws).T for laws in (self.laws, self._refits.far))
+        far = np.where(1 - p <= self._refits.far.tail_mass[:, None], far, draws)
+        return _table(
+            estimate, draws, mirrored, partial(_ends, far), pd.Index(p, name="p"), alpha, **options
+        )
 
     def summary(self, alpha: float = 0.05, *, method: str = "mirrored") -> Summary:
         summary = super().summary(alpha, method=method)
@@ -97,20 +117,43 @@ class MixtureBootstrap(Bootstrap):
     def _levels(
         self, log_tail: np.ndarray, index: pd.Index, alpha: float, **options: str
     ) -> pd.DataFrame:
-        estimate = measures.level_at(self._runtime, log_tail, self.law)
-        draws, mirrored = (
-            measures.level_at(self._runtime, log_tail[:, None], laws).T
-            for laws in (self.laws, self._mirrored)
+        estimate = measures.level_at(self._run.runtime, log_tail, self.law)
+        draws, mirrored, far = (
+            measures.level_at(self._run.runtime, log_tail[:, None], laws).T
+            for laws in (self.laws, self._mirrored, self._refits.far)
         )
         mirrored = np.where(log_tail <= np.log(self._hinge), mirrored, draws)
-        return _table(estimate, draws, mirrored, index, alpha, **options)
+        above, far_mass = np.exp(log_tail), self._refits.far.tail_mass
+        far = np.where(above <= far_mass[:, None], far, draws)
+
+        def cautious(tail: float) -> np.ndarray:
+            n = len(self._data.values)
+            ranks = np.clip([binom.isf(tail, n, above) + 1, binom.ppf(tail, n, above)], 1, n)
+            ordered = self._tally.at_rank(ranks)
+            return np.where(above <= np.median(far_mass), _ends(far, tail), ordered)
+
+        return _table(estimate, draws, mirrored, cautious, index, alpha, **options)
+
+    @cached_property
+    def _tally(self) -> Tally:
+        return Tally.of(self._data.values)
+
+    @cached_property
+    def _refits(self) -> Estimate:
+        return jax.tree.map(itemgetter(self._solved), self._run.first(len(self.draws)))
+
+    @cached_property
+    def _hinge(self) -> float:
+        """The tail probability at which tails are mirrored: one scale above the threshold, where
+        errors in a tail's level and shape are unrelated."""
+        return self._refits.n_effective.mean() / len(self._data.values) / math.e
 
     @cached_property
     def _mirrored(self) -> Mixture:
         """Tails from the hinge on, each as far from the estimate as a refit, the other way."""
         (level, scale), (levels, scales) = (
             (
-                measures.level_at(self._runtime, np.log(self._hinge), law),
+                measures.level_at(self._run.runtime, np.log(self._hinge), law),
                 law.tail_scale * (law.tail_mass / self._hinge) ** law.tail_shape,
             )
             for law in (self.law, self.laws)
@@ -127,6 +170,7 @@ def _table(
     estimate: np.ndarray,
     draws: np.ndarray,
     mirrored: np.ndarray,
+    cautious: Callable[[float], np.ndarray],
     index: pd.Index,
     alpha: float,
     method: str = "mirrored",
@@ -134,14 +178,17 @@ def _table(
 ) -> pd.DataFrame:
     check_choice("method", method, _METHODS)
     tail = alpha / count_tails(alpha, alternative)
-    # Order statistics, because infinite draws cannot be interpolated.
-    lower = np.quantile(draws, tail, axis=0, method="lower")
-    upper = np.quantile(draws, 1 - tail, axis=0, method="higher")
+    lower, upper = _ends(draws, tail)
     if method == "mirrored":
-        upper = np.fmax(upper, np.quantile(mirrored, 1 - tail, axis=0, method="higher"))
-    return pd.DataFrame({"estimate": estimate}, index).assign(
-        **{
-            end: values.to_numpy()
-            for end, values in as_interval(lower, upper, index, alternative).items()
-        }
-    )
+        low, high = cautious(tail)
+        lower = np.fmin(lower, low)
+        upper = np.fmax.reduce([upper, high, _ends(mirrored, tail)[1]])
+    table = as_interval(lower, upper, index, alternative)
+    table.insert(0, "estimate", estimate)
+    return table
+
+
+def _ends(draws: np.ndarray, tail: float) -> np.ndarray:
+    """Order statistics, because infinite draws cannot be interpolated."""
+    lower = np.quantile(draws, tail, axis=0, method="lower")
+    return np.stack([lower, np.quantile(draws, 1 - tail, axis=0, method="higher")])

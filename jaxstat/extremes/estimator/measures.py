@@ -22,19 +22,13 @@ def evaluate(runtime: Runtime, function: Callable, points: Any, law: Mixture) ->
         return np.empty(shape)
     items = [array.reshape(-1) for array in arrays]
     program = Program.of(_at_point, hot=True, of=function)
-    runtime = quiet(runtime)
-    runtime.batch_size = _FEW if arrays[0].size <= _MANY else _MANY
+    runtime = runtime.replace(batch_size=_FEW if arrays[0].size <= _MANY else _MANY, progress=False)
     return run_each(runtime, program, items, (), floats_each=1).reshape(shape)[()]
 
 
 def level_at(runtime: Runtime, log_tail: Any, law: Mixture) -> Any:
     """The value with this log probability above it: a quantile, a return level or a draw."""
     return evaluate(runtime, distribution.inverse_log_survival, log_tail, law)
-
-
-def quiet(runtime: Runtime) -> Runtime:
-    """A copy with no progress bar."""
-    return Runtime(runtime.devices, runtime.batch_size, False)
 
 
 def read_levels(p: Any, *, below_one: bool = False) -> np.ndarray:

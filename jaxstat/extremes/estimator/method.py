@@ -13,7 +13,7 @@ import pandas as pd
 from jax import Array
 
 from jaxstat import extremes
-from jaxstat.extremes import Fit
+from jaxstat.extremes import Fit, Mixture
 from jaxstat.extremes.averaging import count_exceedances
 from jaxstat.extremes.estimator.sample import LEAST_DISTINCT, LEAST_VALUES, Cells, Sample, Tally
 from jaxstat.frontend.draws import run_each
@@ -24,10 +24,12 @@ from jaxstat.frontend.tables import as_numbers
 
 _MOST_THRESHOLDS, _MOST_FOR_LOCAL = 1000, 100_000
 _FEWEST_EXCEEDANCES = 20, 500  # bounds on the top candidate's, which are otherwise 2%
+_FAR = 6  # the far tail rests on at most this many times log(n)² of n positive values
 
 
 class Estimate(NamedTuple):
     fit: Fit  # with its tail mass filled in
+    far: Mixture  # the same, from the highest thresholds alone if the tail is an average
     n_effective: Array  # the exceedances that the tail rests on
     profile: Fit
     shares: Array  # each threshold's weight
@@ -99,7 +101,7 @@ class Method:
             continuous=self.continuous,
             n_largest=n_largest,
         )
-        floats = max(3 * self.n_thresholds * n_largest, 40 * size)
+        floats = max(6 * self.n_thresholds * n_largest, 40 * size)
         return run_each(runtime, program, stacked, (), floats_each=floats)
 
     def _thresholds(self, tally: Tally) -> np.ndarray:
@@ -144,14 +146,23 @@ def _estimate(sample: Sample, *, rule: str, **options: Any) -> Estimate:
     x, weights, thresholds, resampled = jax.tree.map(jnp.asarray, sample)
     fits = extremes.profile(x, thresholds, weights, **options)
     fit, shares = extremes.best(fits), jax.nn.one_hot(fits.loglik.argmax(), len(thresholds))
-    if rule == "average":
-        fit, shares = extremes.average(x, fits, weights, resampled=resampled)
     if rule == "local":
         fit = extremes.local_search(x, fit.law, weights, continuous=options["continuous"])
         fits = jax.tree.map(lambda value: value[None], fit)
     counts = jnp.maximum(count_exceedances(x, fits.law.threshold, weights), 1)
-    law = fit.law._replace(tail_mass=extremes.tail_mass(fit.law))
-    return Estimate(fit._replace(law=law), 1 / (shares / counts).sum(), fits, shares)
+    far = fit.law
+    if rule == "average":
+        fewest = jnp.where(jnp.isfinite(fits.loglik), counts, jnp.inf).min()
+        most = jnp.maximum(_FAR * jnp.log(jnp.where(x > 0, weights, 0).sum()) ** 2, fewest)
+        both = jax.vmap(
+            lambda loglik: extremes.average(
+                x, fits._replace(loglik=loglik), weights, resampled=resampled
+            )
+        )(jnp.stack([fits.loglik, jnp.where(counts <= most, fits.loglik, -jnp.inf)]))
+        fit, shares = jax.tree.map(itemgetter(0), both)
+        far = jax.tree.map(itemgetter(1), both[0].law)
+    law, far = (one._replace(tail_mass=extremes.tail_mass(one)) for one in (fit.law, far))
+    return Estimate(fit._replace(law=law), far, 1 / (shares / counts).sum(), fits, shares)
 
 
 def _read_thresholds(values: Any, argument: str) -> np.ndarray:

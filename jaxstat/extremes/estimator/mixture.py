@@ -12,7 +12,6 @@ from jaxstat.engine import Status
 from jaxstat.extremes import Mixture
 from jaxstat.extremes.estimator.data import Observed
 from jaxstat.extremes.estimator.diagnostics import Diagnostics
-from jaxstat.extremes.estimator.measures import quiet
 from jaxstat.extremes.estimator.method import Method, profile_table
 from jaxstat.extremes.estimator.sample import Tally
 from jaxstat.frontend.options import check_choice
@@ -92,11 +91,12 @@ class ExtremeValueMixture(Diagnostics):
         data = self._read(x)
         tally = Tally.of(data.values)
         cells = method.prepare(tally)
-        estimate = method.run(quiet(runtime), [cells.sample])
+        estimate = method.run(runtime.replace(progress=False), [cells.sample])
         if estimate.fit.status[0] != Status.CONVERGED:
             raise ValueError(
-                "The likelihood has no maximum that could be found. Look for values that are "
-                "nearly constant, or far apart from all others, or try another threshold."
+                "The likelihood has no maximum that could be found. If the values hardly vary, "
+                "subtract their baseline. Otherwise look for some that are far from all others, or "
+                "try another threshold."
             )
         self._data, self._cells, self._method = data, cells, method
         self.law_ = Mixture(*(float(value[0]) for value in estimate.fit.law))

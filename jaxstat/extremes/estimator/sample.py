@@ -27,6 +27,10 @@ class Tally(NamedTuple):
         distinct = len(self.values) - np.searchsorted(self.values[::-1], thresholds, "right")
         return np.append(0, self.counts.cumsum())[distinct], distinct
 
+    def at_rank(self, ranks: np.ndarray) -> np.ndarray:
+        """The values with these ranks, where 1 is the largest."""
+        return self.values[np.searchsorted(self.counts.cumsum(), ranks)]
+
     def allows(self, thresholds: np.ndarray) -> np.ndarray:
         count, distinct = self.n_above(thresholds)
         return (np.minimum(count, self.counts[:-1].sum() - count) >= LEAST_VALUES) & (
