@@ -33,12 +33,12 @@ def ihdp(n_replications, device):
     return pd.DataFrame(rows).T.round(2).to_string()
 
 
-def average_effect(n_replications, device, *, name, **design):
+def average_effect(n_replications, device, *, name, n=700, **design):
     """95% intervals, and beside them the bias of the networks' own mean effect."""
     import jaxstat as js
     from jaxstat.counterfactual import designs
 
-    design, rows = designs.Curved(700, **design), []
+    design, rows = designs.Curved(n, **design), []
     for seed in range(n_replications):
         data = design.sample(seed)
         model = getattr(js, name)(random_state=seed, device=device, progress=False).fit(**data)
@@ -53,9 +53,15 @@ def average_effect(n_replications, device, *, name, **design):
     return pd.concat(rows).groupby(level=0).mean().round(3).to_string()
 
 
+def confounded_by(interaction):
+    return partial(average_effect, name="TARNet", n=500, interaction=interaction)
+
+
 STUDIES = {
     "counterfactual-ihdp": ihdp,
     "counterfactual-ate-curved": partial(average_effect, name="TARNet", curved_propensity=True),
     "counterfactual-ate-binary": partial(average_effect, name="TARNet", binary=True, n_arms=3),
     "counterfactual-ate-cfrnet": partial(average_effect, name="CFRNet"),
+    "counterfactual-ate-product": confounded_by(np.multiply),
+    "counterfactual-ate-gap": confounded_by(lambda a, b: 1.5 * abs(a - b) - 1.7),
 }

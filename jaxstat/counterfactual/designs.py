@@ -1,5 +1,6 @@
 """Simulations whose potential outcomes are known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -73,6 +74,7 @@ class Curved:
     """Normal covariates, curved outcomes, and effects that vary. The first three columns confound.
 
     ``curved_propensity`` bends the assignment too, so that a logit of X is the wrong model.
+    ``interaction``, a function of the first and third columns, moves outcomes and assignment.
     """
 
     n: int = 1000
@@ -80,6 +82,7 @@ class Curved:
     n_features: int = 10
     binary: bool = False
     curved_propensity: bool = False
+    interaction: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
     @property
     def truth(self) -> np.ndarray:
@@ -94,6 +97,7 @@ class Curved:
         rng = np.random.default_rng(random_state)
         X = rng.standard_normal((self.n, self.n_features))
         pull = 0.6 * X[:, 0] + 0.4 * X[:, 2] + self.curved_propensity * np.tanh(X[:, 1] ** 2 - 1)
+        pull += np.tanh(self._joint(X))
         propensity = softmax(np.outer(pull, np.linspace(0, 1, self.n_arms)), axis=1)
         means = self._means(X)
         outcomes = rng.binomial(1, means) * 1.0 if self.binary else rng.normal(means)
@@ -103,8 +107,11 @@ class Curved:
         """The keyword arguments of ``fit``."""
         return self.simulate(random_state).observed
 
+    def _joint(self, X: np.ndarray) -> np.ndarray | float:
+        return 0.0 if self.interaction is None else self.interaction(X[:, 0], X[:, 2])
+
     def _means(self, X: np.ndarray) -> np.ndarray:
-        baseline = X[:, 0] + 0.5 * (X[:, 1] ** 2 - 1) + np.sin(X[:, 2])
+        baseline = X[:, 0] + 0.5 * (X[:, 1] ** 2 - 1) + np.sin(X[:, 2]) + self._joint(X)
         effect = 1 + X[:, 1] + np.tanh(2 * X[:, 0])
         scores = baseline[:, None] + np.outer(effect, np.linspace(0, 1, self.n_arms))
         return expit(scores) if self.binary else scores

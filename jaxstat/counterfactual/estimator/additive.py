@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 
 from jaxstat.counterfactual.estimator.data import Study
+from jaxstat.counterfactual.estimator.interactions import screened_products
 
 _PENALTIES = np.geomspace(1, 1e6, 13)
 
@@ -20,6 +21,13 @@ def curved_columns(X: np.ndarray) -> np.ndarray:
         curve = curve - curve.mean(0) - varied * (curve * varied).mean(0)
         curves.append(curve / np.maximum(curve.std(0), 1e-3))
     return np.hstack([X, *curves])
+
+
+def with_products(study: Study, columns: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The columns, then the products that they miss on the rows not ``held``."""
+    fitted = correct(study, np.zeros((len(study.y), study.n_arms)), columns, held)
+    residuals = study.y - fitted[np.arange(len(fitted)), study.arms]
+    return np.hstack([columns, screened_products(study, residuals, ~held)])
 
 
 def correct(

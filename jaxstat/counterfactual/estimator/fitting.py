@@ -91,15 +91,18 @@ class Fitting(Predictions):
         trained = runs.train_all(runtime, [(one, self._recipe) for fold in starts for one in fold])
 
         outcomes, scores = np.empty((2, len(study.y), study.n_arms))
-        columns = additive.curved_columns(study.X)
+        curves = additive.curved_columns(study.X)
         with runtime.active():
             for fold, members in zip(held, _in_groups(trained, n_seeds), strict=True):
+                columns = additive.with_products(study, curves, fold)
                 predicted = runs.predict(runtime, study, [x.network for x in members], study.X)
                 predicted = additive.correct(study, predicted, columns, fold)
                 # An assignment that bends as the outcomes do is what would bias the effect.
                 richer = np.hstack([columns, study.outcome.standardise(predicted)])
                 outcomes[fold] = predicted[fold]
-                scores[fold] = propensity.held_out(study, self.propensity_model, fold, rng, richer)
+                scores[fold] = propensity.held_out(
+                    runtime, study, self.propensity_model, fold, rng, richer
+                )
         result = CrossFittedATE(
             device=self.device, batch_size=self.batch_size, progress=self.progress
         )
@@ -143,7 +146,7 @@ class Fitting(Predictions):
         for study in studies:
             rng, everyone = np.random.default_rng(key), np.ones(len(study.y), bool)
             with runtime.active():
-                scores = propensity.describe(study, self.propensity_model, rng)
+                scores = propensity.describe(runtime, study, self.propensity_model, rng)
             starts.append(self._starts(study, scores, everyone, self.n_seeds, rng))
         every = [(one, recipe) for seeds in starts for _, recipe in candidates for one in seeds]
         by_study = _in_groups(

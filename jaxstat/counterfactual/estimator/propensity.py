@@ -1,35 +1,36 @@
 """Each row's probability of each treatment."""
 
-import warnings
-from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from jaxstat.counterfactual.estimator.data import Study
 from jaxstat.counterfactual.estimator.splits import deal_folds, rotate_validation
+from jaxstat.counterfactual.logit import ridge_logit
 from jaxstat.frontend.learners import check_classifier, fit_classifier
-from jaxstat.frontend.warnings import ConvergenceWarning
+from jaxstat.frontend.padding import pad_rows, pad_weights
+from jaxstat.frontend.runtime import Program, Runtime
 
-_PRIOR_VARIANCES = 1e-3, 1e-2, 1e-1, 1, 10
+_PRIOR_VARIANCES = 1e-3, 1e-2, 1e-1, 1.0, 10.0
 _SLACK = 2  # in log likelihood. Shrinkage leaves confounding behind, so a near tie goes against it.
 _FLOOR = 1e-6  # keeps the inverse finite where a classifier says 0
 
 
-def describe(study: Study, model: Any, rng: np.random.Generator) -> np.ndarray:
+def describe(runtime: Runtime, study: Study, model: Any, rng: np.random.Generator) -> np.ndarray:
     """For matching and diagnostics. A user's model may overfit, so it predicts out of fold."""
     if study.propensity is not None:
         return study.propensity
     if model is None:
-        return _ridge_logit(study.X, study.arms, study.weights, rng)(study.X)
+        return _tuned_logit(runtime, study, study.X, np.ones(len(study.y), bool), rng)
     folds, scores = deal_folds(rng, study.arms, 5), np.empty((len(study.y), study.n_arms))
     for fold in range(5):
-        scores[folds == fold] = held_out(study, model, folds == fold, rng, study.X)
+        scores[folds == fold] = held_out(runtime, study, model, folds == fold, rng, study.X)
     return scores
 
 
 def held_out(
+    runtime: Runtime,
     study: Study,
     model: Any,
     held: np.ndarray,
@@ -39,32 +40,34 @@ def held_out(
     """The ``held`` rows' propensities, from the others. The default model reads ``columns``."""
     if study.propensity is not None:
         return study.propensity[held]
-    arms, weights = study.arms[~held], study.weights[~held]
     if model is None:
-        X = columns
-        predict = _ridge_logit(X[~held], arms, weights, rng)
-    else:
-        check_classifier(model, "propensity_model")
-        assert study.unscaled is not None
-        X = study.unscaled
-        unequal, seed = weights if np.ptp(weights) else None, int(rng.integers(2**31))
-        predict = fit_classifier(model, X[~held], arms, unequal, study.labels, seed)
+        return _tuned_logit(runtime, study, columns, ~held, rng)[held]
+    check_classifier(model, "propensity_model")
+    assert study.unscaled is not None
+    X, arms, weights = study.unscaled, study.arms[~held], study.weights[~held]
+    unequal, seed = weights if np.ptp(weights) else None, int(rng.integers(2**31))
+    predict = fit_classifier(model, X[~held], arms, unequal, study.labels, seed)
     return np.maximum(predict(X[held]), _FLOOR)
 
 
-def _ridge_logit(
-    X: np.ndarray, arms: np.ndarray, weights: np.ndarray, rng: np.random.Generator
-) -> Callable[[np.ndarray], np.ndarray]:
-    """Relax the penalty until a quarter of the rows, held out, become clearly less likely."""
-    held = rotate_validation(rng, arms, 0.25, 1)[0]
-    training, validation = (X[~held], arms[~held], weights[~held]), X[held]
-    model, best, least = LogisticRegression(warm_start=True), _PRIOR_VARIANCES[0], np.inf
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # stopping early only shrinks further
-        for variance in _PRIOR_VARIANCES:
-            scores = model.set_params(C=variance).fit(*training).predict_proba(validation)
-            own = scores[np.arange(len(scores)), arms[held]]
-            if (loss := -weights[held] @ np.log(np.maximum(own, _FLOOR))) > least + _SLACK:
-                break
-            best, least = variance, min(loss, least)
-        return model.set_params(C=best).fit(X, arms, weights).predict_proba
+def _tuned_logit(
+    runtime: Runtime, study: Study, X: np.ndarray, usable: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Relax the penalty until a quarter of the ``usable`` rows, held out, become less likely."""
+    held = usable.copy()
+    held[usable] = rotate_validation(rng, study.arms[usable], 0.25, 1)[0]
+    with runtime.active():
+        data = jax.device_put((pad_rows(np.c_[np.ones(len(X)), X]), pad_rows(study.arms)))
+
+    def fit(start: np.ndarray, rows: np.ndarray, variance: float) -> tuple[np.ndarray, np.ndarray]:
+        weights = pad_weights(study.weights * rows)
+        coef, scores = runtime.run(Program.of(ridge_logit), start, *data, weights, variance)
+        return coef, np.maximum(scores[: len(X)], _FLOOR)
+
+    coef, best, least = np.zeros((study.n_arms, X.shape[1] + 1)), _PRIOR_VARIANCES[0], np.inf
+    for variance in _PRIOR_VARIANCES:
+        looser, scores = fit(coef, usable & ~held, variance)
+        if (loss := -study.weights[held] @ np.log(scores[held, study.arms[held]])) > least + _SLACK:
+            break
+        coef, best, least = looser, variance, min(loss, least)
+    return fit(coef, usable, best)[1]
