@@ -11,7 +11,7 @@ from jaxstat.counterfactual.metrics import (
     policy_risk,
 )
 from jaxstat.counterfactual.network import Network
-from jaxstat.counterfactual.training import Rows, Settings, Trained, objective, train
+from jaxstat.counterfactual.training import Rows, Settings, Trained, objective, shrink, train
 
 __all__ = [
     "Batch",
@@ -30,6 +30,7 @@ __all__ = [
     "pairwise_errors",
     "pehe",
     "policy_risk",
+    "shrink",
     "train",
     "wasserstein",
 ]

@@ -43,19 +43,20 @@ def wasserstein(a: Array, b: Array, sharpness: float = 10, n_steps: int = 10) ->
     shifted = fixed - fixed.min(1, keepdims=True)
     kernel = jnp.exp((shifted.min(0) - shifted) * (sharpness / fixed.mean()))
 
+    # Matrix products, since under vmap a CPU takes ten times as long over the same sums.
     def columns_for(rows: Array) -> Array:
-        return 1 / (len(b) * (rows[:, None] * kernel).sum(0))
+        return 1 / (len(b) * (rows @ kernel))
 
     def rescale(_: int, rows: Array) -> Array:
-        return 1 / (len(a) * (kernel * columns_for(rows)).sum(1))
+        return 1 / (len(a) * (kernel @ columns_for(rows)))
 
     rows = lax.fori_loop(0, n_steps, rescale, jnp.ones(len(a), a.dtype))
     return (rows[:, None] * kernel * columns_for(rows) * cost).sum()
 
 
 def imbalance(distance: Callable[[Array, Array], Array], phi: Array) -> Array:
-    """The sum of each arm's distance to the first. ``phi`` is (arms, rows, features)."""
-    return jax.vmap(distance, (0, None))(phi[1:], phi[0]).sum()
+    """The mean of each arm's distance to the first. ``phi`` is (arms, rows, features)."""
+    return jax.vmap(distance, (0, None))(phi[1:], phi[0]).mean()
 
 
 def _squared_distances(a: Array, b: Array) -> Array:

@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from jaxstat.counterfactual.batches import Batch, Matched, Stratified
 from jaxstat.counterfactual.distances import imbalance
-from jaxstat.counterfactual.network import Network
-from jaxstat.engine.rows import Blocks
+from jaxstat.counterfactual.network import Layer, Network
+from jaxstat.engine.rows import Blocks, map_rows
 from jaxstat.engine.status import status_of
 
 STEPS_PER_ROUND = 16  # these draw their random numbers together
@@ -110,6 +110,30 @@ def train(
         unfinished, epoch, ((initial, initial, optimiser.init(initial)), start)
     )
     return best._replace(network=eqx.combine(best.network, fixed))
+
+
+def shrink(trained: Trained, baseline: Array, validation: Rows, binary: bool = False) -> Trained:
+    """Move the outputs towards each arm's ``baseline`` for as long as the validation loss falls.
+
+    On wide, noisy data a network overfits within its first epoch, and so predicts worse than a
+    constant wherever it stops.
+    """
+    network, start = trained.network, baseline[validation.arms]
+    outputs = jnp.take_along_axis(map_rows(network, validation.X), validation.arms[:, None], 1)
+
+    def loss(share: Array) -> Array:
+        losses = _losses(start + share * (outputs[:, 0] - start), validation.y, binary)
+        return validation.weights @ losses / validation.weights.sum()
+
+    def newton_step(_: int, share: Array) -> Array:
+        slope, curvature = jax.value_and_grad(jax.grad(loss))(share)
+        return jnp.clip(share - slope / jnp.maximum(curvature, 1e-12), 0, 1)
+
+    share = lax.fori_loop(0, 5 if binary else 1, newton_step, jnp.full((), 0.01, start.dtype))
+    weight, bias = network.heads[-1]
+    last = Layer(share * weight, share * bias + (1 - share) * baseline[:, None, None])
+    shrunk = Network(network.own, network.shared, (*network.heads[:-1], last))
+    return trained._replace(network=shrunk, loss=loss(share))
 
 
 def objective(

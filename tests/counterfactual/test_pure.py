@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 
 from jaxstat import counterfactual as cf
 from jaxstat.counterfactual import designs
+from jaxstat.counterfactual.distances import imbalance
+from jaxstat.counterfactual.logit import ridge_logit
 from jaxstat.engine import Status
 
 rng = np.random.default_rng(0)
@@ -35,6 +39,38 @@ def test_wasserstein_nears_the_best_assignment(x64):
     pulls = (A - B[partners]) / cost[rows, partners, None] / len(A)
     np.testing.assert_allclose(slope, pulls, atol=0.01)
     assert exact < jax.jit(cf.wasserstein)(A, B) < 1.15 * exact
+
+
+def test_penalty_does_not_grow_with_the_arms(x64):
+    value = jax.jit(lambda phi: imbalance(cf.linear_mmd, phi))(np.stack([A, B, B, B]))
+    assert value == pytest.approx(np.sum((A - B).mean(0) ** 2))
+
+
+def test_ridge_logit(x64):
+    X, weights = PREDICTED + (ARMS[:, None] == np.arange(3)), np.linspace(0, 3, 40)
+    _, ours = jax.jit(ridge_logit)(np.zeros((3, 4)), np.c_[np.ones(40), X], ARMS, weights, 0.5)
+    theirs = LogisticRegression(C=0.5, tol=1e-10).fit(X, ARMS, weights)
+    np.testing.assert_allclose(ours, theirs.predict_proba(X), atol=1e-3)
+
+
+def test_shrinking_a_binary_network_finds_the_best_share(x64):
+    last = cf.network.Layer(np.tile([[4.0], [0], [0]], (3, 1, 1)), np.ones((3, 1, 1)))
+    network, baseline = cf.Network(None, (), (last,)), np.array([-0.5, 0, 0.5])
+    y = (PREDICTED[:, 0] + TRUTH[:, 0] > 0) * 1.0
+    rows = cf.Rows(PREDICTED, y, ARMS, np.linspace(1, 2, 40))
+    raw = 1 + 4 * PREDICTED[:, 0] / np.linalg.norm(PREDICTED, axis=1)
+    grid = baseline[ARMS] + np.linspace(0, 1, 2001)[:, None] * (raw - baseline[ARMS])
+    losses = np.average(-np.log(expit((2 * y - 1) * grid)), 1, rows.weights)
+
+    @jax.jit
+    def run(network, baseline):
+        shrunk = cf.shrink(cf.Trained(network, 0, 0, 0, 0), baseline, rows, binary=True)
+        return shrunk.loss, shrunk.network(PREDICTED)[np.arange(40), ARMS]
+
+    loss, outputs = run(network, baseline)
+    assert 0 < losses.argmin() < 2000
+    assert loss == pytest.approx(losses.min())
+    np.testing.assert_allclose(outputs, grid[losses.argmin()], atol=0.01)
 
 
 def test_errors_of_effects():

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from jaxstat.counterfactual.batches import Matched, Stratified
-from jaxstat.counterfactual.distances import wasserstein
 from jaxstat.counterfactual.estimator import neighbours
 from jaxstat.counterfactual.estimator.data import Study
 from jaxstat.counterfactual.estimator.recipes import DISTANCES, Recipe
 from jaxstat.counterfactual.estimator.representation import Representation
 from jaxstat.counterfactual.network import Network
-from jaxstat.counterfactual.training import STEPS_PER_ROUND, Rows, Settings, Trained, train
+from jaxstat.counterfactual.training import STEPS_PER_ROUND, Rows, Settings, Trained, shrink, train
 from jaxstat.engine.rows import map_rows
 from jaxstat.frontend.batches import count_cores
 from jaxstat.frontend.draws import key_of, run_each
@@ -25,7 +24,6 @@ from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
 from jaxstat.frontend.runtime import Program, Runtime
 
 _CPU_BATCH, _GPU_BATCH = 5, 256  # a batch waits for its slowest network
-_CPU_TRANSPORT_BATCH = 2  # Sinkhorn's steps run slower in larger ones
 
 
 @dataclass(eq=False)
@@ -62,6 +60,17 @@ class Start:
             np.float32(recipe.match_share),
         )
 
+    def baseline(self) -> np.ndarray:
+        """Each arm's best constant output on the training rows."""
+        study, rows = self.study, self.training
+        arms, weights = study.arms[rows], study.weights[rows]
+        means = np.bincount(arms, weights * study.outcome.standardise(study.y[rows]))
+        means /= np.bincount(arms, weights)
+        if study.outcome.binary:  # half a row of each value keeps the log odds finite
+            counts = np.bincount(arms)
+            means = logit((counts * means + 0.5) / (counts + 1))
+        return means.astype(np.float32)
+
     def _match(self, recipe: Recipe) -> np.ndarray:
         if (rule := (recipe.match_on, recipe.n_matches)) not in self._matches:
             found = neighbours.match(self.study, self.propensity, *rule, self.training)
@@ -76,6 +85,7 @@ class _Item(NamedTuple):
     sampler: Stratified | Matched
     validation: np.ndarray
     validation_weights: np.ndarray
+    baseline: np.ndarray
     settings: Settings
 
 
@@ -118,8 +128,7 @@ def _train_alike(
 
     # Equally many batches for each core or device.
     lanes = count_cores() if runtime.on_cpu and len(runtime.devices) == 1 else len(runtime.devices)
-    transport = dict(program.options)["distance"] is wasserstein
-    most = (_CPU_TRANSPORT_BATCH if transport else _CPU_BATCH) if runtime.on_cpu else _GPU_BATCH
+    most = _CPU_BATCH if runtime.on_cpu else _GPU_BATCH
     n_batches = lanes * -(-len(runs) // (lanes * most))
     return run_each(
         runtime.replace(batch_size=runtime.batch_size or -(-len(runs) // n_batches)),
@@ -154,6 +163,7 @@ def _item(start: Start, recipe: Recipe, offset: int, room: int) -> _Item:
         start.sampler(recipe, offset),
         pad_rows(offset + start.validation, room),
         pad_weights(start.study.weights[start.validation].astype(np.float32), room),
+        start.baseline(),
         settings,
     )
 
@@ -183,9 +193,10 @@ def _train_one(
     )
     validation = jax.tree.map(itemgetter(item.validation), rows)
     validation = validation._replace(weights=item.validation_weights)
-    return train(
+    trained = train(
         batch_key, network, rows, item.sampler, validation, item.settings, rounds=rounds, **options
     )
+    return shrink(trained, item.baseline, validation, options["binary"])
 
 
 def _outputs(network: Network, X: jax.Array) -> jax.Array:
