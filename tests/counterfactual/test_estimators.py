@@ -14,7 +14,7 @@ from sklearn.dummy import DummyClassifier
 
 import jaxstat as js
 from jaxstat.counterfactual import designs
-from jaxstat.counterfactual.estimator import neighbours, runs, splits
+from jaxstat.counterfactual.estimator import additive, neighbours, runs, splits
 from jaxstat.frontend.warnings import ConvergenceWarning, DataWarning
 
 DESIGN = designs.Curved(700, n_features=4)
@@ -96,6 +96,22 @@ def test_search(fit):
     assert (
         len(tarnet(search={"penalty": [0, 1, 3]}, n_candidates=2).fit(**DATA).search_results_) == 2
     )
+
+
+def test_search_takes_neighbours_from_the_same_validation_rows(monkeypatch):
+    seen, train_all = [], runs.train_all
+    monkeypatch.setattr(runs, "train_all", lambda *args: seen.extend(args[1]) or train_all(*args))
+    model, scores = tarnet(search={"penalty": [3]}).fit(**DATA), []
+    for (start, _), network in zip(seen, model.networks_, strict=True):
+        model.networks_ = [network]
+        scores.append(model.nn_pehe(**SIM.take(start.validation).observed))
+    assert model.search_results_["nn_pehe"][0] == pytest.approx(np.mean(scores))
+
+
+def test_overfitted_networks_fall_back_on_the_arms_means():
+    y = SIM.treatment + np.random.default_rng(0).normal(size=700)
+    model = tarnet(learning_rate=0.1, penalty=0, patience=None, max_epochs=1)
+    assert model.fit(SIM.X, y, treatment=SIM.treatment).effect(NEW.X).std() < 0.1
 
 
 def test_weights_choose_the_population():
@@ -185,6 +201,21 @@ def test_average_effect_under_curved_confounding():
     np.testing.assert_array_equal(known.propensity_, sim.propensity)
 
 
+def test_average_effect_under_an_interaction():
+    design = designs.Curved(700, n_features=4, interaction=lambda a, b: 2 * a * b)
+    # These networks learn nothing, so the screened products must remove the confounding.
+    model = tarnet(learning_rate=1e-7, patience=None, max_epochs=1).fit(**design.sample(0))
+    ate = model.average_effect(n_seeds=1)
+    assert abs(ate.params_ - design.truth) < 2.5 * ate.stderr_ < 0.4
+
+    study, held = model._study, np.arange(700) < 350
+    curves = additive.curved_columns(study.X)
+    chosen = additive.with_products(study, curves, held)
+    study.y[held] = 100 * (study.X[:, 1] * study.X[:, 3])[held]
+    study.arms[held] = study.y[held] > 0
+    np.testing.assert_array_equal(additive.with_products(study, curves, held), chosen)
+
+
 def test_overlap():
     with pytest.warns(DataWarning, match="Poor overlap.*effective sample sizes"):
         split = tarnet().fit(SIM.X, SIM.y, treatment=SIM.X[:, 0] > 0)
@@ -223,6 +254,7 @@ def test_constant_outcome_and_unfinished_training():
         ({}, {"propensity": 50}, "must hold probabilities"),
         ({}, {"propensity": 1}, "propensity is 0"),
         ({"search": {"alpha": [1]}}, {}, r"not \['alpha'\]"),
+        ({"n_candidates": 3}, {}, "n_candidates needs search"),
         ({"validation_fraction": 1}, {}, "validation_fraction"),
         ({"learning_rate": 1e30}, {}, "Lower learning_rate"),
     ],

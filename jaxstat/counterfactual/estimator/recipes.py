@@ -58,6 +58,8 @@ def read_candidates(estimator: Any, seed: int) -> list[tuple[dict[str, Any], Rec
     base = Recipe(**{name: getattr(estimator, name) for name in names})
     check_count("n_candidates", estimator.n_candidates, optional=True)
     if not estimator.search:
+        if estimator.n_candidates is not None:
+            raise ValueError("n_candidates needs search, such as {'penalty': [1, 3, 10]}.")
         return [({}, base)]
     if estimator.n_candidates is None:
         changes = list(ParameterGrid(estimator.search))

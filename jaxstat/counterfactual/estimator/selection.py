@@ -25,26 +25,23 @@ def choose(
     criterion: str,
 ) -> tuple[int, pd.DataFrame | None]:
     """The best candidate's place, and the scores of all. One that diverged scores infinity."""
-    if len(candidates) == 1:
+    if not candidates[0][0] and len(candidates) == 1:
         return 0, None
     study = starts[0].study
-    times_held = np.bincount(np.concatenate([x.validation for x in starts]), minlength=len(study.y))
-    held = times_held > 0
-    y, arms, weights = study.y[held], study.arms[held], study.weights[held]
-    nearest = neighbours.on_covariates(study.X[held], arms, 1).rows
+    # Within one seed's validation rows: a neighbour that it trained on would reward overfitting.
+    splits = [start.validation for start in starts]
+    nearest = [neighbours.on_covariates(study.X[x], study.arms[x], 1).rows for x in splits]
+
+    def nn_pehe(one: Trained, rows: np.ndarray, near: np.ndarray) -> float:
+        predicted = runs.predict(runtime, study, [one.network], study.X[rows])
+        y, arms, weights = study.y[rows], study.arms[rows], study.weights[rows]
+        return float(metrics.nn_pehe(predicted, y, arms, near, weights))
 
     def score(members: Sequence[Trained]) -> tuple[float, float]:
         if any(one.status == Status.DIVERGED for one in members):
             return np.inf, np.inf
-        total = np.zeros((len(study.y), study.n_arms))
-        for start, one in zip(starts, members, strict=True):
-            rows = start.validation
-            total[rows] += runs.predict(runtime, study, [one.network], study.X[rows])
-        predicted = total[held] / times_held[held, None]
-        return (
-            float(metrics.nn_pehe(predicted, y, arms, nearest, weights)),
-            float(np.mean([loss(study, one) for one in members])),
-        )
+        errors = list(map(nn_pehe, members, splits, nearest))
+        return float(np.mean(errors)), float(np.mean([loss(study, one) for one in members]))
 
     scores = pd.DataFrame(map(score, trained), columns=list(CRITERIA))
     table = pd.DataFrame([changes for changes, _ in candidates]).join(scores)
