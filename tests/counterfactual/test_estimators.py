@@ -40,6 +40,9 @@ def test_effects_are_learned(fit):
     np.testing.assert_array_equal(fit.effect(NEW.X, control=1), -fit.effect(NEW.X))
     np.testing.assert_array_equal(fit.recommend(NEW.X), fit.effect(NEW.X) > 0)
     assert np.mean((fit.predict(NEW.X, treatment=NEW.treatment) - NEW.y) ** 2) < 1.4
+    np.testing.assert_array_equal(
+        fit.predict(NEW.X, treatment=1), fit.predict_outcomes(NEW.X)[:, 1]
+    )
     assert abs(fit.propensity_ - SIM.propensity).mean() < 0.05
 
 
@@ -265,6 +268,8 @@ def test_bad_input(options, data, message):
 
 
 def test_bad_questions(fit):
+    with pytest.raises(TypeError, match="keys X, y and treatment"):
+        fit.fit_many([{"X": SIM.X, "y": SIM.y}])
     with pytest.raises(ValueError, match="never saw"):
         fit.effect(NEW.X, "placebo")
     with pytest.raises(ValueError, match="control too"):

@@ -61,7 +61,9 @@ class Fitting(Predictions):
     def fit_many(self, datasets: Iterable[Mapping[str, Any]]) -> list[Self]:
         """A fitted copy for each dict of ``fit``'s arguments, all trained side by side."""
         datasets = list(datasets)
-        if not datasets or not all(isinstance(data, Mapping) for data in datasets):
+        if not datasets or not all(
+            isinstance(data, Mapping) and {"X", "treatment"} <= set(data) for data in datasets
+        ):
             raise TypeError("datasets must be a list of dicts with the keys X, y and treatment.")
         fits = [copy(self) for _ in datasets]
         self._fit_together(fits, datasets)

@@ -31,9 +31,11 @@ class Predictions(Estimator):
         return self._predict(self._study.encode(X))
 
     def predict(self, X: Any, *, treatment: Any) -> np.ndarray:
-        """Each row's mean outcome under its own ``treatment``."""
-        arms = self._read(X, treatment=treatment)["treatment"]
-        return self.predict_outcomes(X)[np.arange(len(arms)), arms]
+        """Each row's mean outcome under its own ``treatment``, or under one label for all."""
+        outcomes = self.predict_outcomes(X)
+        if np.isscalar(treatment) and treatment in self._study.labels.tolist():
+            return outcomes[:, self._study.arm(treatment, "treatment")]
+        return outcomes[np.arange(len(outcomes)), self._read(X, treatment=treatment)["treatment"]]
 
     def effect(self, X: Any, treatment: Any = None, control: Any = None) -> np.ndarray:
         """Each row's outcome under one ``treatment``, less that under the ``control``.
