@@ -53,17 +53,18 @@ REPLICATIONS, SEARCH = (replications, replications_in_turn), (search, search_in_
 CASES = [
     Case(
         f"counterfactual-{label}",
-        f"{name}, ten {what}, {size['rows']} rows, {size['features']} columns, {size['arms']} arms",
+        f"Train ten {name} networks, one per {what} "
+        f"({size['rows']:,} rows, {size['features']} columns, {size['arms']} treatments)",
         partial(simulate, **size),
         partial(ours, name=name),
-        {"the same ten in turn": partial(peer, name=name)},
+        {"ten calls to `fit` in turn": partial(peer, name=name)},
         tolerance=1e-3,
         rounds=3,
     )
     for label, name, what, size, (ours, peer) in [
-        ("tarnet", "TARNet", "replications", SMALL, REPLICATIONS),
-        ("cfrnet", "CFRNet", "replications", SMALL, REPLICATIONS),
-        ("search", "PerfectMatch", "learning rates", SMALL, SEARCH),
-        ("large", "TARNet", "learning rates", LARGE, SEARCH),
+        ("tarnet", "TARNet", "data set", SMALL, REPLICATIONS),
+        ("cfrnet", "CFRNet", "data set", SMALL, REPLICATIONS),
+        ("search", "PerfectMatch", "learning rate", SMALL, SEARCH),
+        ("large", "TARNet", "learning rate", LARGE, SEARCH),
     ]
 ]
