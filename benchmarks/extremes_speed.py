@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import gammaincc, gammaln
+from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Case, timed
 
@@ -78,7 +79,8 @@ def scipy_loop(data, *, n_draws=0):
         resamples = rng.multinomial(len(x), counts[::-1] / len(x), min(n_draws, PEER_DRAWS))
         return np.array([scipy_profile(values, drawn[::-1], thresholds) for drawn in resamples])
 
-    answer, seconds = timed(run)
+    with threadpool_limits(1):  # BLAS threads only slow problems this small
+        answer, seconds = timed(run)
     return answer, seconds * max(n_draws / PEER_DRAWS, 1)
 
 
