@@ -64,8 +64,8 @@ class Start:
         """Each arm's best constant output on the training rows."""
         study, rows = self.study, self.training
         arms, weights = study.arms[rows], study.weights[rows]
-        means = np.bincount(arms, weights * study.outcome.standardise(study.y[rows]))
-        means /= np.bincount(arms, weights)
+        totals = np.bincount(arms, weights * study.outcome.standardise(study.y[rows]))
+        means = totals / np.bincount(arms, weights)
         if study.outcome.binary:  # half a row of each value keeps the log odds finite
             counts = np.bincount(arms)
             means = logit((counts * means + 0.5) / (counts + 1))
