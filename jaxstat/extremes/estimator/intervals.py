@@ -146,7 +146,7 @@ class MixtureBootstrap(Bootstrap):
     def _hinge(self) -> float:
         """The tail probability at which tails are mirrored: one scale above the threshold, where
         errors in a tail's level and shape are unrelated."""
-        return self._refits.n_effective.mean() / len(self._data.values) / math.e
+        return float(self._refits.n_effective.mean()) / len(self._data.values) / math.e
 
     @cached_property
     def _mirrored(self) -> Mixture:
