@@ -17,6 +17,7 @@ import numpy as np
 
 _ROOT = Path(__file__).parent.parent
 _PAUSE = 0.15  # before every call, so that the last one's BLAS threads go idle
+_QUICK = 0.5  # seconds, below which waking from that pause can be most of a call
 
 
 def absolute_difference(answer, expected):
@@ -94,6 +95,7 @@ def measure(case, device):
         time.sleep(_PAUSE)
         answer, seconds = timed(case.ours, data, device)
         ours.append(seconds)
+        is_quick = False
         for name, peer in case.peers.items():
             time.sleep(_PAUSE)
             try:
@@ -101,8 +103,13 @@ def measure(case, device):
             except ModuleNotFoundError as error:
                 remarks[name] = f"{name}: missing (no module {error.name})"
                 continue
+            if seconds < _QUICK:
+                is_quick, seconds = True, min(seconds, peer(data)[1])
             differences.append(case.compare(answer, expected, name))
             theirs.setdefault(name, []).append(seconds)
+        if is_quick:
+            time.sleep(_PAUSE)
+            ours[-1] = min(timed(case.ours, data, device)[1] for _ in range(2))
     for name in theirs if case.peer_memory else ():
         peer_gb = _first_call(case.peers[name], case.data(0))[1]
         remarks[name] = f"{name}: peak memory {peer_gb:.2f} GB"
