@@ -169,8 +169,8 @@ def _jitted(program: Program, on_cpu: bool) -> Any:
 
 def _factorises(jaxpr: Jaxpr) -> bool:
     if (known := _factorising.get(jaxpr)) is None:
-        matrices = [step.invars[0].aval for step in jaxpr.eqns if step.primitive.name in _LAPACK]
-        known = any(np.prod(np.shape(one)[:-2]) > 1 for one in matrices)
+        steps: list[Any] = [step for step in jaxpr.eqns if step.primitive.name in _LAPACK]
+        known = any(np.prod(step.invars[0].aval.shape[:-2]) > 1 for step in steps)
         known = _factorising[jaxpr] = known or any(map(_factorises, subjaxprs(jaxpr)))
     return known
 
