@@ -21,7 +21,7 @@ _QUICK = 0.5  # seconds, below which waking from that pause can be most of a cal
 
 
 def absolute_difference(answer, expected):
-    return np.abs(answer - expected)[~np.isnan(expected)]
+    return np.abs(np.subtract(answer, expected, dtype=float))[~np.isnan(expected)]
 
 
 @dataclass(frozen=True)
