@@ -13,8 +13,6 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxstat.frontend.runtime import Program, Runtime
 
-_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("draws")
-
 count_cores = cache(joblib.cpu_count)
 
 
@@ -47,11 +45,9 @@ def in_batches(
     step, split, shared = batch_size * len(devices), None, args
     if len(devices) > 1:
         mesh = Mesh(np.array(devices), ("draws",), axis_types=(AxisType.Auto,))
-        split, shared = (
-            NamedSharding(mesh, _SPLIT),
-            jax.device_put(args, NamedSharding(mesh, _WHOLE)),
-        )
-        batched = batched.inside(_on_each_device, mesh=mesh)
+        # Not shard_map: on GARMA's fits it crashes the partitioner of jax 0.11.2.
+        split = NamedSharding(mesh, PartitionSpec("draws"))
+        shared = jax.device_put(args, NamedSharding(mesh, PartitionSpec()))
     elif n_items > step:
         shared = jax.device_put(args)  # once for all the batches
 
@@ -76,12 +72,3 @@ def in_batches(
 
 def _each(items: Any, args: tuple, *, program: Program) -> Any:
     return jax.vmap(lambda item: program(item, *args))(items)
-
-
-def _on_each_device(items: Any, args: tuple, *, program: Program, mesh: Mesh) -> Any:
-    """No device waits for another until its batch is done.
-
-    With ``check_vma`` on, a gradient in a shared argument would be summed over the devices.
-    """
-    specs: dict[str, Any] = {"in_specs": (_SPLIT, _WHOLE), "out_specs": _SPLIT}
-    return jax.shard_map(program.__call__, mesh=mesh, check_vma=False, **specs)(items, args)

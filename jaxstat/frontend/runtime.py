@@ -32,9 +32,9 @@ class Program(NamedTuple):
     def of(cls, function: Callable, /, *, hot: Any = False, **options: Any) -> "Program":
         return cls(function, tuple(options.items()), hot)
 
-    def inside(self, function: Callable, **options: Any) -> "Program":
+    def inside(self, function: Callable) -> "Program":
         """``function``, which calls this as its option ``program``, and is compiled as this is."""
-        return self._replace(function=function, options=(("program", self), *options.items()))
+        return self._replace(function=function, options=(("program", self),))
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args, **dict(self.options))
