@@ -1,6 +1,5 @@
 """Choosing among normal estimates, with a lower bound that allows for the choice."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -37,8 +36,3 @@ def paired_maxima(root: Any, noise: Any) -> Any:
     """The same for each column z of ``noise``, in NumPy or JAX."""
     draws = root @ noise
     return draws.__array_namespace__().stack([draws.max(0), -draws.min(0)], -1)
-
-
-def rank_of_quantile(n_draws: int, alpha: float) -> int:
-    """Which order statistic, from 1, a new draw exceeds with probability at most alpha."""
-    return math.ceil((n_draws + 1) * (1 - alpha) - 1e-9)

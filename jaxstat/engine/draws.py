@@ -1,5 +1,6 @@
 """The one place that maps over random draws."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,14 @@ def draws(
 def draw_key(key: Array, draw_id: Array) -> Array:
     """The key of one draw."""
     return jax.random.fold_in(key, draw_id)
+
+
+def rank_of_quantile(n_draws: int, alpha: float) -> int:
+    """Which sorted draw, from 1, a new draw exceeds with probability at most alpha."""
+    if (rank := math.ceil((n_draws + 1) * (1 - alpha) - 1e-9)) > n_draws:
+        least = math.ceil(1 / alpha - 1 - 1e-9)
+        raise ValueError(f"For this alpha, n_draws must be at least {least}, not {n_draws}.")
+    return rank
 
 
 def normal_noise(key: Array, like: Array) -> Array:

@@ -1,24 +1,16 @@
 """The ends of the intervals, for NumPy or JAX arrays. ``tail`` is the chance left at each end."""
 
-from math import ceil
 from statistics import NormalDist
 
 from jax import Array
 
+from jaxstat.engine.draws import rank_of_quantile
 from jaxstat.error_rate.pretest import Draw
-
-
-def rank_of(n_draws: int, tail: float) -> int:
-    """Which of the sorted draws, from 1, sets an end."""
-    if (rank := ceil((n_draws + 1) * (1 - tail) - 1e-9)) > n_draws:
-        least = ceil(1 / tail - 1 - 1e-9)
-        raise ValueError(f"For this alpha, n_draws must be at least {least}, not {n_draws}.")
-    return rank
 
 
 def bootstrap_ends(error: Array, n: int, least: Array, greatest: Array, tail: float) -> Array:
     """From each draw's bounds on Σ (M − 1)·error. The greatest set the lower end."""
-    xp, rank = least.__array_namespace__(), rank_of(len(least), tail)
+    xp, rank = least.__array_namespace__(), rank_of_quantile(len(least), tail)
     excess = xp.stack([xp.sort(greatest)[rank - 1], xp.sort(least)[-rank]])
     return (error - excess / n).clip(0, 1)
 

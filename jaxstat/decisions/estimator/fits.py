@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from jaxstat.decisions.estimator.sets import Box, Ellipsoid, ParameterSet
-from jaxstat.decisions.winners import rank_of_quantile
+from jaxstat.engine.draws import rank_of_quantile
 from jaxstat.frontend.bootstrapped import Bootstrap
 from jaxstat.frontend.contrasts import as_contrasts
 from jaxstat.frontend.options import check_choice

@@ -16,7 +16,8 @@ from jaxstat.decisions.estimator.sets import (
     read_vector,
     square_root,
 )
-from jaxstat.decisions.winners import normal_maxima, paired_maxima, rank_of_quantile, winner
+from jaxstat.decisions.winners import normal_maxima, paired_maxima, winner
+from jaxstat.engine.draws import rank_of_quantile
 from jaxstat.frontend import plots
 from jaxstat.frontend.draws import run_draws
 from jaxstat.frontend.options import check_choice, check_count, check_level, check_memory
@@ -194,8 +195,7 @@ def _independent(scales: np.ndarray, alpha: float) -> float:
 def _simulated(
     runtime: Runtime, key: np.ndarray, root: np.ndarray, n_draws: int, alpha: float
 ) -> float:
-    if (rank := rank_of_quantile(n_draws, alpha)) > n_draws:
-        raise ValueError(f"n_draws must be at least {1 / alpha:.0f} for alpha={alpha}.")
+    rank = rank_of_quantile(n_draws, alpha)
     n_blocks, unit = -(-n_draws // (2 * _PAIRS)), np.abs(root).max()
     single = (root / unit).astype(np.float32)  # its rounding is far below the simulation's error
     if root.size * n_draws <= _HOST_WORK:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.engine import Status
+from jaxstat.engine.draws import rank_of_quantile
 from jaxstat.error_rate.classifier import LOSSES, Classifier, fit_standardised, is_positive
-from jaxstat.error_rate.ends import rank_of
 from jaxstat.error_rate.estimator.resampling import Problem, bootstrap
 from jaxstat.error_rate.estimator.result import METHODS, ErrorInterval
 from jaxstat.error_rate.estimator.sample import read_sample
@@ -60,7 +60,7 @@ def error_interval(
     check_level("alpha", alpha)
     check_count("n_draws", n_draws)
     if method != "normal":
-        rank_of(n_draws, alpha / 2)
+        rank_of_quantile(n_draws, alpha / 2)
     if penalty is not None:
         check_non_negative("penalty", penalty)
     if loss == "logistic" and penalty == 0:
