@@ -85,6 +85,12 @@ def timed(function, *args, **options):
     return result, time.perf_counter() - start
 
 
+def memory_gb(name):
+    """This process's memory by Linux's name for it. ``ru_maxrss`` would count the parent's too."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(name)) * 1024 / 1e9
+
+
 def measure(case, device):
     """Each round is on fresh data. The first call is in a new process, and includes the imports."""
     first_call, peak_gb = _first_call(case.ours, case.data(0), device)
@@ -149,9 +155,8 @@ with open(sys.argv[1], "rb") as file:
 start = time.perf_counter()
 function(*args)
 seconds = imported + time.perf_counter() - start
-with open("/proc/self/status") as file:  # ru_maxrss would count the parent's memory too
-    peak_kb = next(int(line.split()[1]) for line in file if line.startswith("VmHWM"))
-print(seconds, peak_kb * 1024 / 1e9)
+from benchmarks.harness import memory_gb
+print(seconds, memory_gb("VmHWM"))
 """
 
 

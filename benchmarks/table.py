@@ -14,10 +14,10 @@ def row_of(timing):
     return [
         timing.case.name,
         timing.case.description,
-        _seconds(timing.first_call),
-        _seconds(timing.later),
+        as_seconds(timing.first_call),
+        as_seconds(timing.later),
         "" if timing.peak_gb is None else f"{timing.peak_gb:.1f} GB",
-        "" if fastest is None else f"{fastest}, {_seconds(timing.peers[fastest])}",
+        "" if fastest is None else f"{fastest}, {as_seconds(timing.peers[fastest])}",
         "" if fastest is None else f"{_figure(ratios[fastest])}x",
         "; ".join(f"{name} {_figure(ratios[name])}x" for name in others),
     ]
@@ -57,7 +57,7 @@ def _figure(value):
     return f"{float(f'{value:.2g}'):,.12g}"
 
 
-def _seconds(value):
+def as_seconds(value):
     if value < 1e-3:
         return f"{_figure(value * 1e6)} µs"
     return f"{_figure(value * 1e3)} ms" if value < 0.1 else f"{_figure(value)} s"

@@ -6,17 +6,22 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import jaxstat as js
+from benchmarks.jobs import jobs_of
 from jaxstat.frontend import batches
-from tests.contract.jobs import JOBS, LABELS, TARGET, X
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+JOBS = jobs_of(300)
+(X, LABELS), TARGET = JOBS["CGDRO"].data, JOBS["CGDRO"].named["X_target"]
 
 
 def of_job(name):
     job = JOBS[name]
-    return lambda **where: job.draws(
-        clone(job.estimator).set_params(**where).fit(*job.data, **job.named)
-    )
+
+    def run(**where):
+        fit = clone(job.estimator).set_params(**where).fit(*job.data, **job.named)
+        return job.draws(fit, 40) if job.draws else job.answer(fit, X)
+
+    return run
 
 
 def outliers(**where):

@@ -13,9 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone
 
 import jaxstat as js
-from tests.contract.jobs import JOBS, LABELS, X
+from benchmarks.jobs import jobs_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+JOBS = jobs_of(300)
+X, LABELS = JOBS["GLM"].data
 NAMES = ["<b>a</b>", "é b", "$c$"]
 
 
