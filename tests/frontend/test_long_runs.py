@@ -1,5 +1,6 @@
 """Extending a run, stopping one, and the float32 mode."""
 
+import gc
 import pickle
 import signal
 import threading
@@ -103,8 +104,11 @@ def test_float32_is_refused_where_it_would_show():
         js.bootstrap(mean_and_spread, X, dtype="float16")
 
 
-def test_ctrl_c_stops_a_run_between_two_batches(monkeypatch):
-    fit, n_batches, run = js.GLM("binomial").fit(X, Y), [], Runtime.run
+def test_ctrl_c_stops_a_run_between_two_batches(monkeypatch, request):
+    fit, n_batches, run = js.GLM("binomial", progress=False).fit(X, Y), [], Runtime.run
+    # Python drops an interrupt that lands in one of the garbage collector's callbacks.
+    gc.disable()
+    request.addfinalizer(gc.enable)
 
     def press_at_the_fifth(*args):
         n_batches.append(1)
