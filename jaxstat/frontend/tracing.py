@@ -7,12 +7,14 @@ So the key is the traced program, and captured arrays become arguments.
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import Jaxpr, Literal, jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
 from jaxstat.frontend.tables import on_accelerator
@@ -39,7 +41,9 @@ class Traced:
         self.jaxpr, self.shape = program.jaxpr, program.out_avals[0].shape
         first = program.jaxpr.invars[0]
         self.uses_first = any(one is first for step in program.jaxpr.eqns for one in step.invars)
+        self._key = _digest(_Spelled(_spell(self.jaxpr), self._differentiable, self._lower))
 
+    def _lower(self) -> str:
         def probe(first: Any, *rest: Any) -> Any:
             if not self._differentiable:
                 return self(first, *rest)
@@ -47,8 +51,7 @@ class Traced:
             value, pull_back = jax.vjp(lambda first: self(first, *rest), first)
             return value, pull_back(value)
 
-        text = jax.jit(probe, keep_unused=True).lower(*self._inputs, self.captured).as_text()
-        self._key = hashlib.sha256(text.encode()).digest()
+        return jax.jit(probe, keep_unused=True).lower(*self._inputs, self.captured).as_text()
 
     def __call__(self, *inputs: Any) -> jax.Array:
         *own, captured = inputs
@@ -79,6 +82,36 @@ class Traced:
         self.__dict__.update(state)
         with jax.enable_x64(True):
             self._trace()
+
+
+@dataclass(frozen=True)
+class _Spelled:
+    steps: tuple
+    differentiable: bool
+    lower: Callable[[], str] = field(compare=False)
+
+
+@lru_cache(maxsize=32)
+def _digest(program: _Spelled) -> bytes:
+    """Lowering takes longer than a small fit, so a program with the very same steps skips it."""
+    return hashlib.sha256(program.lower().encode()).digest()
+
+
+def _spell(jaxpr: Jaxpr) -> tuple:
+    """A program's steps, to compare. Inner programs and custom derivatives count by identity."""
+    numbers: dict[Any, int] = {}
+
+    def name(value: Any) -> tuple:
+        if isinstance(value, Literal):
+            return value.aval, np.asarray(value.val).tobytes()
+        return value.aval, numbers.setdefault(value, len(numbers))
+
+    inputs = tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))
+    steps = tuple(
+        (step.primitive, *step.params.items(), *map(name, (*step.invars, *step.outvars)))
+        for step in jaxpr.eqns
+    )
+    return inputs, steps, tuple(map(name, jaxpr.outvars))
 
 
 @contextmanager
