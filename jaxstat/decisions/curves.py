@@ -19,6 +19,14 @@ class Curve(NamedTuple):
     turns: tuple = ()
     second_turns: tuple = ()
 
+    def ends(self, x: Enclosure) -> tuple[Array, Array]:
+        """The least and the most of f between the ends of x."""
+        return _extremes(self.value, self.turns, x)
+
+    def seconds(self, x: Enclosure) -> tuple[Array, Array]:
+        """The same for f″."""
+        return _extremes(self.second, self.second_turns, x)
+
 
 def _tanh_second(x: Array) -> Array:
     t = jnp.tanh(x)
@@ -55,46 +63,49 @@ CURVES = {
 }
 
 
-def power(x: Enclosure, exponent: Any) -> Enclosure:
-    """x to a constant power. It is undefined at a pole, and as a root of a negative number."""
+def power(x: Enclosure, exponent: Any) -> Curve:
+    """A constant power of x. It is undefined at a pole, and as a root of a negative number."""
     pole = (exponent < 0) & (x.lower <= 0) & (x.upper >= 0)
     undefined = pole | ((exponent % 1 != 0) & (x.lower < 0))
-    curve = Curve(
+    return Curve(
         lambda z: jnp.where(undefined, jnp.nan, z**exponent),
         lambda z: times(exponent * (exponent - 1), z ** (exponent - 2)),
         (0,),
         (0,),
     )
-    return follow(curve, x)
 
 
-def wave(name: str, x: Enclosure) -> Enclosure:
-    """The sine or cosine. Its first two turns past the lower end stand for them all."""
+def wave(name: str, x: Enclosure) -> tuple[Curve, Enclosure]:
+    """The sine or cosine, and x within a period. Two turns then stand for them all."""
     value, phase = (jnp.sin, math.pi / 2) if name == "sin" else (jnp.cos, 0)
     whole = x.upper - x.lower > 2 * math.pi
     x = x._replace(lower=jnp.where(whole, 0, x.lower), upper=jnp.where(whole, 7, x.upper))
     x = x._replace(radius=jnp.where(whole, jnp.inf, x.radius))
     first = phase + math.pi * jnp.ceil((x.lower - phase) / math.pi)
     turns = first, first + math.pi
-    return follow(Curve(value, lambda z: -value(z), turns, turns), x)
+    return Curve(value, lambda z: -value(z), turns, turns), x
 
 
 def follow(curve: Curve, x: Enclosure) -> Enclosure:
     """A function strays from its chord by at most f″ times an eighth of the squared width."""
     start, end, width = curve.value(x.lower), curve.value(x.upper), x.upper - x.lower
-    ends = _extremes(curve.value, curve.turns, x)
-    least, most = _extremes(curve.second, curve.second_turns, x)
+    least, most = curve.seconds(x)
     chord = jnp.where(width > 0, (end - start) / width, 0)
     line = scale(x._replace(middle=x.middle - x.lower), chord)
-    tiny = jnp.finfo(width.dtype).tiny  # in extreme units f″ underflows, or the squared width does
-    bend = jnp.maximum(most, tiny), jnp.minimum(least, -tiny)
-    error = tuple(-(side * width) * width / 8 for side in bend)
+    under, over = remainders(least, most, width / 2)
 
     turning = sum((x.lower < turn) & (turn < x.upper) for turn in curve.turns) > 0
     rises, falls = ((turning | ~way)[..., None] for way in (end < start, end > start))
     own = jnp.stack([~(most <= 0), ~(least >= 0)], -1)
     bends = own + rises * x.bends + falls * x.bends[..., ::-1]
-    return curved(line._replace(middle=line.middle + start), error, ends, bends)
+    return curved(line._replace(middle=line.middle + start), (-over, -under), curve.ends(x), bends)
+
+
+def remainders(least: Array, most: Array, distance: Array) -> tuple[Array, Array]:
+    """How far a function strays from its tangent within a distance, given the extremes of f″."""
+    tiny = jnp.finfo(least.dtype).tiny  # in extreme units f″ underflows, or the square does
+    under, over = jnp.minimum(least, -tiny), jnp.maximum(most, tiny)
+    return (under * distance) * distance / 2, (over * distance) * distance / 2
 
 
 def _extremes(function: Callable, turns: tuple, x: Enclosure) -> tuple[Array, Array]:

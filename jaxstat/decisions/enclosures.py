@@ -101,16 +101,20 @@ def scale(x: Enclosure, factor: Array) -> Enclosure:
     )
 
 
+def product_ends(x: Enclosure, y: Enclosure) -> tuple[Array, Array]:
+    corners = [times(a, b) for a in x[:2] for b in y[:2]]
+    return reduce(jnp.minimum, corners), reduce(jnp.maximum, corners)
+
+
 def multiply(x: Enclosure, y: Enclosure) -> Enclosure:
     """xy is linear but for the product of their distances from their centres."""
-    corners = [times(a, b) for a in x[:2] for b in y[:2]]
-    ends = reduce(jnp.minimum, corners), reduce(jnp.maximum, corners)
     a, b = (between(z.lower, z.upper, z) for z in (x, y))
     line, product = add(scale(x, b.middle), scale(y, a.middle)), a.middle * b.middle
     error = a.radius * b.radius + rounding(product)
     both_vary = (x.lower != x.upper) & (y.lower != y.upper)
     bends = line.bends + (both_vary | ~jnp.isfinite(product))[..., None]
-    return curved(line._replace(middle=line.middle - product), (-error, error), ends, bends)
+    line = line._replace(middle=line.middle - product)
+    return curved(line, (-error, error), product_ends(x, y), bends)
 
 
 def with_quotient_ends(quotient: Enclosure, x: Enclosure, y: Enclosure) -> Enclosure:

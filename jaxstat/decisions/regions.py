@@ -67,30 +67,51 @@ class Hull(NamedTuple):
 
 
 class Ball(NamedTuple):
-    """The ellipsoid θ = origin + root·u with ‖u‖ ≤ 1, or its part inside a box.
-
-    The box bounds u after reflections in the rows of ``mirrors``, each of length √2 or 0.
-    """
+    """The ellipsoid θ = origin + root·u with ‖u‖ ≤ 1."""
 
     origin: Array
     root: Array
+
+    @property
+    def centre(self) -> Array:
+        return self.origin
+
+    def place(self, u: Array) -> Array:
+        return self.origin + self.root @ u
+
+    def theta(self) -> Enclosure:
+        reach = length(self.root)
+        ends = self.origin - reach, self.origin + reach
+        return _parameters(*ends, self.origin)._replace(slope=self.root)
+
+    def along_axes(self, slope: Array) -> Array:
+        return slope
+
+    def extent(self, slope: Array) -> tuple[Array, Array]:
+        reach = length(slope)
+        return -reach, reach
+
+    def summit(self, slope: Array) -> tuple[Array, Array]:
+        return length(slope), self.place(direction(slope))
+
+
+class Sector(NamedTuple):
+    """The part of a ball whose u lies in a box, after reflections in the rows of ``mirrors``.
+
+    Each of those has length √2 or 0.
+    """
+
+    ball: Ball
     lower: Array
     upper: Array
     mirrors: Array
-
-    @classmethod
-    def whole(cls, origin: Array, root: Array) -> "Ball":
-        ones = jnp.ones_like(root[0])
-        return cls(origin, root, -ones, ones, ones[None][:0])
 
     @property
     def centre(self) -> Array:
         return self._place(self.lower / 2 + self.upper / 2)
 
     def theta(self) -> Enclosure:
-        reach = _length(self.root)
-        ends = self.origin - reach, self.origin + reach
-        return _parameters(*ends, self.origin)._replace(slope=self.root)
+        return self.ball.theta()
 
     def along_axes(self, slope: Array) -> Array:
         if slope.size <= len(self.lower) ** 2:
@@ -99,18 +120,17 @@ class Ball(NamedTuple):
 
     def extent(self, slope: Array) -> tuple[Array, Array]:
         """The axes that were cut range over the box, and the rest over what is left of the ball."""
-        length, slope = _length(slope), self.along_axes(slope)
+        whole, slope = length(slope), self.along_axes(slope)
         free = self.lower == -self.upper
         room = jnp.maximum(1 - (jnp.clip(0, self.lower, self.upper) ** 2).sum(), 0)
         middle = slope @ (self.lower + self.upper) / 2
         reach = jnp.abs(slope) @ jnp.where(free, 0, self.upper - self.lower) / 2
-        reach += _root(room) * _length(slope * free) + rounding(length)
-        return jnp.maximum(middle - reach, -length), jnp.minimum(middle + reach, length)
+        reach += _root(room) * length(slope * free) + rounding(whole)
+        return jnp.maximum(middle - reach, -whole), jnp.minimum(middle + reach, whole)
 
     def summit(self, slope: Array) -> tuple[Array, Array]:
         """By Lagrange's method. Any multiplier gives an upper bound; bisection finds the best."""
-        length = _length(slope)
-        unit = self.along_axes(slope) / jnp.where(length > 0, length, 1)
+        unit = self.along_axes(direction(slope))
 
         def point(log_step: Array) -> Array:
             return jnp.clip(jnp.exp(log_step) * unit, self.lower, self.upper)
@@ -125,14 +145,14 @@ class Ball(NamedTuple):
         log_step, _ = lax.while_loop(lambda state: state[1] > 1e-9, halve, (-stride, stride))
         u, multiplier = point(log_step), jnp.exp(-log_step) / 2
         dual = unit @ u + multiplier * (1 - u @ u) + rounding(1 + multiplier)
-        return length * jnp.minimum(dual, 1), self._place(u)
+        return length(slope) * jnp.minimum(dual, 1), self._place(u)
 
     def _place(self, u: Array) -> Array:
         inside = u / jnp.maximum(jnp.linalg.norm(u), 1)
-        return self.origin + self.root @ _reflect(inside, self.mirrors[::-1])
+        return self.ball.place(_reflect(inside, self.mirrors[::-1]))
 
 
-Region = Cell | Hull | Ball
+Region = Cell | Hull | Ball | Sector
 
 
 def _parameters(lower: Array, upper: Array, centre: Array) -> Enclosure:
@@ -141,10 +161,16 @@ def _parameters(lower: Array, upper: Array, centre: Array) -> Enclosure:
     return Enclosure(lower, upper, centre, straight[:, 0], jnp.eye(d, dtype=dtype), straight)
 
 
-def _length(vectors: Array) -> Array:
+def length(vectors: Array) -> Array:
     """At least the Euclidean length, even where squares underflow, as a tiny probability's do."""
     limits, square = jnp.finfo(vectors.dtype), (vectors**2).sum(-1)
     return jnp.where(square < limits.tiny / limits.eps, jnp.abs(vectors).sum(-1), _root(square))
+
+
+def direction(vector: Array) -> Array:
+    """Of length at most 1, and zero for a vector of zeros."""
+    size = length(vector)
+    return vector / jnp.where(size > 0, size, 1)
 
 
 def _root(square: Array) -> Array:

@@ -12,7 +12,6 @@ from jaxstat.decisions import curves
 from jaxstat.decisions import enclosures as arithmetic
 from jaxstat.decisions.enclosures import Enclosure, rearrange, truth
 from jaxstat.decisions.interpreter import Step, Unsupported, varies
-from jaxstat.decisions.regions import Region
 
 # Primitives that move or add up elements, and which of their inputs are data, not indices.
 MOVES = {
@@ -34,11 +33,13 @@ class Rules:
 
     Attributes:
         curved: the inputs of the steps that were not linear.
+        names: of the steps that were taken.
     """
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Any) -> None:
         self.region, self.theta = region, region.theta()
         self.curved: list[Enclosure] = []
+        self.names: set[str] = set()
         self._pieces: dict[int, tuple[Enclosure, Enclosure, int]] = {}
 
     def __call__(self, step: Step, *inputs: Any) -> Any:
@@ -48,12 +49,13 @@ class Rules:
 
     def _apply(self, step: Step, inputs: tuple) -> Any:
         name, x = step.name, inputs[0]
+        self.names.add(name)
         if name in MOVES:
             return self._move(step, inputs)
         if name in curves.CURVES:
-            return curves.follow(curves.CURVES[name], self.narrow(x))
+            return self.follow(curves.CURVES[name], self.narrow(x))
         if name in _EXPONENTS or name == "integer_pow":
-            return curves.power(self.narrow(x), _EXPONENTS.get(name) or step.params["y"])
+            return self._power(x, _EXPONENTS.get(name) or step.params["y"])
         if name in _EXTREMES:
             return self._extreme(_gathered(x, step.params["axes"]), _EXTREMES[name])
         if name in _COMPARISONS:
@@ -62,7 +64,7 @@ class Rules:
             case "stop_gradient":
                 return x
             case "convert_element_type":
-                return self._compare("ne", x, 0) if step.dtype == bool else x
+                return self._apply(step._replace(name="ne"), (x, 0)) if step.dtype == bool else x
             case "add" | "add_any":
                 return self._add(*map(self.lift, inputs))
             case "sub":
@@ -79,7 +81,7 @@ class Rules:
                 logarithm = self(step._replace(name="log"), x) if varies(x) else jnp.log(x)
                 return self(step._replace(name="exp"), self._multiply(logarithm, inputs[1]))
             case "pow":
-                return curves.power(self.narrow(x), self.lift(inputs[1]).middle)
+                return self._power(x, self.lift(inputs[1]).middle)
             case "dot_general":
                 return self._dot(x, inputs[1], step.params["dimension_numbers"])
             case "reduce_prod":
@@ -94,7 +96,7 @@ class Rules:
                 size = self._maximum(x, arithmetic.negate(x))
                 return size._replace(lower=jnp.maximum(size.lower, 0))
             case "sin" | "cos":
-                return curves.wave(name, self.narrow(x))
+                return self.follow(*curves.wave(name, self.narrow(x)))
             case "sign" | "floor" | "ceil" | "round":
                 x = self.narrow(x)
                 return arithmetic.between(step.apply(x.lower), step.apply(x.upper), x)
@@ -114,6 +116,16 @@ class Rules:
             return self.lift(x)
         self.curved.append(x)
         return arithmetic.tighten(x, *self.region.extent(x.slope))
+
+    def follow(self, curve: curves.Curve, x: Enclosure) -> Enclosure:
+        return curves.follow(curve, x)
+
+    def multiply(self, x: Enclosure, y: Enclosure) -> Enclosure:
+        return arithmetic.multiply(x, y)
+
+    def _power(self, x: Enclosure, exponent: Any) -> Enclosure:
+        x = self.narrow(x)
+        return self.follow(curves.power(x, exponent), x)
 
     def _move(self, step: Step, inputs: tuple) -> Any:
         places = range(len(inputs))[MOVES[step.name]]
@@ -161,16 +173,16 @@ class Rules:
 
     def _multiply(self, x: Any, y: Any) -> Enclosure:
         if x is y:
-            return curves.power(self.narrow(x), 2)
+            return self._power(x, 2)
         if varies(x) and varies(y):
-            return arithmetic.multiply(self.narrow(x), self.narrow(y))
+            return self.multiply(self.narrow(x), self.narrow(y))
         x, factor = (x, y) if varies(x) else (y, x)
         return arithmetic.scale(x, self.lift(factor).middle)
 
     def _divide(self, x: Any, y: Any) -> Enclosure:
         if varies(y):
             x, y = self.narrow(x) if varies(x) else x, self.narrow(y)
-            quotient = self._multiply(x, curves.power(y, -1))
+            quotient = self._multiply(x, self.follow(curves.power(y, -1), y))
         else:
             quotient = self._multiply(x, 1 / self.lift(y).middle)
         return arithmetic.with_quotient_ends(quotient, self.lift(x), self.lift(y))

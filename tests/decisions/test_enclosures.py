@@ -111,7 +111,7 @@ def test_slopes_and_widths_whose_squares_underflow():
     def root(theta):
         return 1e90 * jnp.sqrt(1e-180 * theta[0]) - theta[0] / 3
 
-    ball, cell = decisions.Ball.whole(np.zeros(2), np.eye(2)), decisions.Cell(*np.c_[[1.0, 4]])
+    ball, cell = decisions.Ball(np.zeros(2), np.eye(2)), decisions.Cell(*np.c_[[1.0, 4]])
     bound = jax.jit(lambda f, region: decisions.supremum(f, region).upper, static_argnums=0)
     assert np.sqrt(2) <= bound(function, ball) < 2.2
     assert 0.75 <= bound(root, cell) < 2
@@ -137,7 +137,7 @@ def test_convexity_and_concavity_are_claimed_only_where_they_hold(sampled):
 
 def test_supremum_under_jit_vmap_and_grad_in_float32():
     def bound(centre, slope):
-        ball = decisions.Ball.whole(centre, jnp.asarray(MATRIX, jnp.float32))
+        ball = decisions.Ball(centre, jnp.asarray(MATRIX, jnp.float32))
         return decisions.supremum(lambda theta: slope @ theta, ball).upper
 
     centre, slopes = np.float32([1, 2, 3]), np.float32([[1, 0, -1], [2, 1, 0]])

@@ -102,7 +102,7 @@ def test_treatment_without_cost_is_the_one_sided_test():
         (lambda: js.certify_winner([1, np.nan], stderr=1), "estimates has 1 NaN"),
         (lambda: js.certify_winner([1, 2]), "either cov"),
         (lambda: js.certify_winner({"a": 1}, stderr={"b": 1}), "labels"),
-        (lambda: js.certify_winner([1, 2, 3], COV, n_draws=10), "at least 20"),
+        (lambda: js.certify_winner([1, 2, 3], COV, n_draws=10), "at least 19"),
         (lambda: js.certify_treatment(successes=5, trials=4, baseline=0.5), "at most trials"),
         (lambda: js.certify_treatment(0.5, baseline=0.5), "either estimate and stderr"),
     ],

@@ -19,7 +19,8 @@ from jaxstat.decisions.estimator.search import Effort, WorstCases
 from jaxstat.decisions.estimator.sets import Box, label_at, read_points
 from jaxstat.frontend.options import check_count
 
-_GRID = 64
+_GRID = 63  # which fits whole batches, and has a centre
+_SCENARIOS = 12  # to start from, for each element of an action
 _MOST_EXCHANGES = 100
 _QUICK_CELLS = 2000  # for an action that is only being tried
 
@@ -65,9 +66,9 @@ class Continuous(NamedTuple):
         cells = min(effort.max_cells or _QUICK_CELLS, _QUICK_CELLS)
         quick = effort._replace(max_cells=cells, only_best=True)
         found = worst(self.values, quick)
-        place = np.lexsort([found.attained, found.upper])[0]
-        best, record = self.values[place], jax.tree.map(itemgetter(place), found)
-        scenarios = np.unique(found.theta, axis=0)
+        order = np.lexsort([found.attained, found.upper])
+        best, record = self.values[order[0]], jax.tree.map(itemgetter(order[0]), found)
+        scenarios = np.unique(found.theta[order[: _SCENARIOS * best.size]], axis=0)
         finite = np.sort(found.attained[np.isfinite(found.attained)])
         unit = (np.ptp(finite[: len(finite) // 2 + 1]) or 1) if len(finite) else 1
         for _ in range(_MOST_EXCHANGES if np.isfinite(record.attained) else 0):
@@ -155,7 +156,8 @@ def read_actions(actions: Any) -> Listed | Continuous:
 def _unit_grid(size: int) -> np.ndarray:
     """Evenly spread points of the unit cube, with its centre and its two extreme corners."""
     if size == 1:
-        return np.linspace(0, 1, _GRID + 1)[:, None]
+        return np.linspace(0, 1, _GRID)[:, None]
     from scipy.stats import qmc  # slow to import
 
-    return np.vstack([qmc.Sobol(size, scramble=False).random(_GRID), np.ones(size)])
+    points = qmc.Sobol(size, scramble=False).random(_GRID + 1)  # it takes powers of two
+    return np.vstack([points[: _GRID - 1], np.ones(size)])

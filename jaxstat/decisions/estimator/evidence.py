@@ -26,7 +26,7 @@ from jaxstat.decisions.growth import growth
 from jaxstat.decisions.minimax import e_minimax, log_denominator
 from jaxstat.decisions.regions import Cell
 from jaxstat.frontend.options import check_choice
-from jaxstat.frontend.runtime import Runtime
+from jaxstat.frontend.runtime import Program, Runtime
 
 
 class NormalMixture:
@@ -168,7 +168,8 @@ def _worst_anywhere(
     At ρ standard errors from the estimate, log E is at least ``least + rate·ρ²``.
     """
     centre, units = mixture.estimate, mixture.stderr
-    a, b, c = loss.each(_growth, (actions, ()), Cell(space.lower, space.upper), centre, units).T
+    args = Cell(space.lower, space.upper), centre, units
+    a, b, c = loss.each(Program.of(_growth), (actions, ()), args).T
     if not np.isfinite(a + b + c).all():
         raise ValueError(
             "The loss could not be proved to grow more slowly than the e-variable: it must be "

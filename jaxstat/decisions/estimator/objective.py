@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,19 +11,33 @@ from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
 
 from jaxstat.decisions.estimator.sets import ParameterSet
 from jaxstat.decisions.interpreter import Unsupported
-from jaxstat.decisions.regions import Ball
+from jaxstat.decisions.regions import Ball, Sector
 from jaxstat.decisions.rules import MOVES
-from jaxstat.decisions.suprema import Supremum, supremum
+from jaxstat.decisions.suprema import supremum
 from jaxstat.frontend.draws import run_each
-from jaxstat.frontend.padding import pad_rows
+from jaxstat.frontend.padding import capacity, pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.tracing import Traced, blamed
 
 LIGHT_BATCH = 1024  # for losses so cheap that a call into JAX costs more than a smaller batch
 _MANY_ACTIONS = 2000  # for which it pays to compile a program whose actions share one region
-_FLOATS_IN_CACHE = 100_000
+_FEW_POINTS = 16
+_FLOATS_IN_CACHE, _FLOATS_AT_ONCE = 100_000, 4_000_000
 _DEEPEST_FUSED = 12
 _PLAIN = {*MOVES, "add", "sub", "neg", "convert_element_type", "stop_gradient"}
+
+
+class Bounds(NamedTuple):
+    """What one pass shows of a loss on a cell."""
+
+    upper: Any
+    attained: Any  # at ``theta``
+    theta: Any
+    least: Any  # of the values seen
+    convex: Any
+    curvature: Any = None  # this and the rest serve to cut the cell up
+    slope: Any = None
+    height: Any = None
 
 
 def as_scalar(value: Any, name: str) -> jax.Array:
@@ -66,53 +80,54 @@ class Objective:
         return fits and self._runtime.batch_size is None
 
     def each(
-        self, function: Callable, items: Any, *args: Any, times: int = 4, **options: Any
+        self, then: Program, items: Any, args: tuple, times: int = 4, batch_size: int | None = None
     ) -> Any:
-        """Stack ``function(loss, item, *args)`` over (action, item) pairs."""
-        program = Program.of(
-            _at_action, hot=True, loss=self._traced, then=Program.of(function, **options)
-        )._replace(fused=self._depth <= _DEEPEST_FUSED)
-        args = self._traced.captured, *args
-        floats, runtime = times * self.floats, self._runtime
-        if self.is_light(times):
-            runtime = runtime.replace(batch_size=LIGHT_BATCH)
+        """Stack ``then(loss, item, *args)`` over (action, item) pairs."""
+        program = Program.of(_at_action, hot=True, loss=self._traced, then=then)
+        program = program._replace(fused=self._depth <= _DEEPEST_FUSED)
+        batch_size = batch_size or (LIGHT_BATCH if self.is_light(times) else None)
+        runtime = self._runtime.replace(batch_size=self._runtime.batch_size or batch_size)
+        args, floats = (self._traced.captured, *args), times * self.floats
         try:
             return run_each(runtime, program, items, args, floats_each=floats, label="cells")
         except Unsupported as error:
             raise ValueError(str(error)) from None
 
-    def suprema(self, actions: np.ndarray, cells: tuple, partition: Any) -> Supremum:
+    def bounds(self, actions: np.ndarray, cells: tuple, partition: Any) -> Bounds:
         """Each action's bound on its cell. A single cell serves them all."""
-        shared = partition.shared
-        if len(cells[0]) == 1 and len(actions) >= _MANY_ACTIONS:
+        shared, batch_size = partition.shared, None
+        if len(actions) >= _MANY_ACTIONS and all(len(x) == 1 for x in cells):
             shared, cells = (*shared, *(x[0] for x in cells)), ()
+            if capacity(len(actions)) * self.floats <= _FLOATS_AT_ONCE:
+                batch_size = capacity(len(actions))
         items = actions, repeated(cells, len(actions))
-        found = self.each(
-            _supremum, items, shared, partition.units, times=partition.cost, kind=partition.kind
-        )
-        self._check(found.values, actions, found.points)
+        then = Program.of(_bounds, kind=partition.kind, logs=self._logs)
+        found = self.each(then, items, (shared, partition.units), partition.cost, batch_size)
+        self._check(found.attained, actions, found.theta)
         return found
 
     def largest(self, actions: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each action's largest loss at the points, and the point that gives it."""
         padded = pad_rows(points)
-        values, places = self.each(_extremes, (actions, ()), padded, times=len(padded))
+        then = Program.of(_largest, logs=self._logs)
+        values, places = self.each(then, (actions, ()), (padded,), len(padded))
         self._check(values, actions, padded[places])
-        return values[:, 0], padded[places[:, 0]]
+        return values, padded[places]
 
     def with_slopes(self, action: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One action's loss at each point, and its derivatives in the action."""
         program = Program.of(_with_slopes, loss=self._traced)
-        found = self._runtime.run(program, action, pad_rows(points), self._traced.captured)
+        padded = pad_rows(points, _FEW_POINTS if len(points) <= _FEW_POINTS else None)
+        found = self._runtime.run(program, action, padded, self._traced.captured)
         values, slopes = (x[: len(points)] for x in found)
         return values, np.nan_to_num(slopes, posinf=0, neginf=0).reshape(len(points), -1)
 
     def _check(self, values: np.ndarray, actions: np.ndarray, points: np.ndarray) -> None:
-        if (faulty := np.isnan(values) if self._logs else ~(values > -np.inf)).any():
+        if (faulty := np.isnan(values)).any():
             fault = "not positive, or log_e is NaN," if self._logs else "NaN or −inf"
-            row, column = np.argwhere(faulty)[0]
+            row = faulty.argmax()
             raise ValueError(
-                f"loss is {fault} for the action {actions[row]} at θ = {points[row, column]}, "
+                f"loss is {fault} for the action {actions[row]} at θ = {points[row]}, "
                 "which is in the set."
             )
 
@@ -133,16 +148,27 @@ def _at_action(item: tuple, captured: list, *args: Any, loss: Traced, then: Prog
     return then(lambda theta: loss(action, theta, captured), rest, *args)
 
 
-def _supremum(loss: Callable, cell: tuple, shared: tuple, units: Any, *, kind: Any) -> Supremum:
-    found = supremum(loss, kind(*shared, *cell), units)
-    # Convexity is of use only with vertices, and XLA leaves out the work for what is not returned.
-    return found._replace(convex=jnp.array(False)) if kind is Ball else found
+def _bounds(
+    loss: Callable, cell: tuple, shared: tuple, units: Any, *, kind: Any, logs: bool
+) -> Bounds:
+    region = kind(*shared, *cell)
+    found = supremum(loss, region, units)
+    attained, place = _worst(found.values, logs)
+    # XLA leaves out the work for what is not returned. Convexity is of use only with vertices.
+    convex = jnp.array(False) if isinstance(region, Ball | Sector) else found.convex
+    guides = (found.curvature, found.slope, found.height) if cell else ()
+    theta = jnp.where(place == 0, *found.points)
+    return Bounds(found.upper, attained, theta, found.values.min(), convex, *guides)
 
 
-def _extremes(loss: Callable, _: tuple, points: jax.Array) -> tuple[jax.Array, jax.Array]:
-    values = jax.vmap(loss)(points)
-    places = jnp.stack([values.argmax(), values.argmin()])
-    return values[places], places
+def _largest(loss: Callable, _: tuple, points: jax.Array, *, logs: bool) -> Any:
+    return _worst(jax.vmap(loss)(points), logs)
+
+
+def _worst(values: jax.Array, logs: bool) -> tuple[jax.Array, jax.Array]:
+    """The largest value and its place, unless one is faulty. Then it is that one, as NaN."""
+    values = values if logs else jnp.where(values == -jnp.inf, jnp.nan, values)
+    return values.max(), values.argmax()
 
 
 def _with_slopes(action: jax.Array, points: jax.Array, captured: list, *, loss: Traced) -> Any:

@@ -1,8 +1,9 @@
 """Cutting each kind of set into cells. Cells are tuples of arrays, with a row for each."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import product
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,39 +11,47 @@ import numpy as np
 from scipy import spatial
 
 from jaxstat.decisions.estimator.objective import Objective
-from jaxstat.decisions.regions import Ball, Cell, Hull
+from jaxstat.decisions.regions import Ball, Cell, Hull, Sector
+from jaxstat.decisions.tangents import climb, uphill
 from jaxstat.frontend.options import check_memory
+from jaxstat.frontend.runtime import Program
 
 _MOST_CORNER_AXES = 14
 _MOST_TRIANGULATED = 6, 200  # dimensions and vertices
 _MOST_SIMPLICES = 200_000  # over all actions
 _MOST_MIRRORS = 4
-_ASCENT_STEPS = 30
 _FARTHEST = 1e100
 
 Children = tuple[tuple, np.ndarray]  # cells, and the row that each came from
 
 
-class Partition(Protocol):
+class Partition:
     kind: Any  # of region, which is ``kind(*shared, *cell)``
-    shared: tuple
-    whole: tuple  # one cell, or one for each action
+    shared: tuple = ()
+    whole: tuple  # one cell, one for each action, or nothing if ``shared`` says it all
     units: np.ndarray
-    cost: int  # of bounding a cell, in evaluations of the loss
+    cost: int = 4  # of bounding a cell, in evaluations of the loss
 
     def vertices(self) -> np.ndarray | None:
         """Where a convex loss has its maximum, if they are few enough."""
+        return None
 
     def prepare(self, cells: tuple, objective: Objective, actions: np.ndarray) -> Children | None:
         """The whole cells in a form that ``split`` takes, or None if there is none."""
+        return cells, np.arange(len(actions))
 
-    def split(self, cells: tuple, curvature: np.ndarray) -> Children: ...
+    def trim(self, cells: tuple, slope: np.ndarray, drop: np.ndarray) -> tuple:
+        """Smaller cells, which hold all points where a plane is within ``drop`` of its top."""
+        return cells
+
+    def split(self, cells: tuple, curvature: np.ndarray) -> Children:
+        raise NotImplementedError
 
 
-class Boxes:
+class Boxes(Partition):
     """Cells of a box. Each action may have its own, as a row of ``lower`` and ``upper``."""
 
-    kind, shared, cost = Cell, (), 4
+    kind = Cell
 
     def __init__(self, lower: np.ndarray, upper: np.ndarray) -> None:
         self.whole: tuple = np.atleast_2d(lower), np.atleast_2d(upper)
@@ -56,12 +65,21 @@ class Boxes:
             return None
         return np.array(list(product(*zip(lower[0], upper[0], strict=True))))
 
-    def prepare(self, cells: tuple, objective: Objective, actions: np.ndarray) -> Children:
-        return cells, np.arange(len(actions))
+    def trim(self, cells: tuple, slope: np.ndarray, drop: np.ndarray) -> tuple:
+        lower, upper = cells
+        with np.errstate(all="ignore"):
+            reach = drop[:, None] / np.abs(slope)
+            return (
+                np.where(slope > 0, np.fmax(lower, upper - reach), lower),
+                np.where(slope < 0, np.fmin(upper, lower + reach), upper),
+            )
 
     def split(self, cells: tuple, curvature: np.ndarray) -> Children:
         """An endless axis is cut ever farther out, and its widths count for less out there."""
         lower, upper = cells
+        if not self.endless.any():
+            axis = ((upper - lower) / self.units * _floored(curvature)).argmax(1)
+            return _halves(lower, upper, (lower / 2 + upper / 2).clip(lower, upper), axis)
         near = np.clip(0, lower, upper)
         distance = 1 + np.abs(near) * self.endless
         outward = near + 3 * distance * (1.0 * np.isinf(upper) - np.isinf(lower))
@@ -76,36 +94,36 @@ class Boxes:
         )
 
 
-class Balls:
+class Balls(Partition):
     """Cells of an ellipsoid, in axes turned to suit each action's loss."""
 
-    kind, cost = Ball, 4
+    whole = ()
 
     def __init__(self, centre: np.ndarray, root: np.ndarray) -> None:
         self.shared, self.units = (centre, root), np.ones(root.shape[1])
         self.n_mirrors = min(len(self.units) - 1, _MOST_MIRRORS)
-        ones = self.units[None]
-        self.whole: tuple = -ones, ones, np.zeros((1, self.n_mirrors, ones.size))
 
-    def vertices(self) -> None:
-        return None
+    @staticmethod
+    def kind(centre: jax.Array, root: jax.Array, *cell: jax.Array) -> Ball | Sector:
+        return Sector(Ball(centre, root), *cell) if cell else Ball(centre, root)
 
     def prepare(self, cells: tuple, objective: Objective, actions: np.ndarray) -> Children:
         """The first axis points to a local worst case, and the next to where the loss varies most.
 
         Any rotation gives a true bound. This one lets few cuts give a tight one.
         """
+        ones, mirrors = np.ones((len(actions), len(self.units))), np.zeros((len(actions), 0, 1))
         if self.n_mirrors:
             floats = 6 * len(actions) * len(self.units) ** 2
             check_memory("Searching this ellipsoid", floats, "Use fewer actions or parameters.")
-            slopes = objective.each(_slopes, (actions, ()), *self.shared, times=2 * len(self.units))
+            slopes = objective.each(Program.of(_slopes), (actions, ()), self.shared, 2 * ones.shape[1])
             pole, rest = slopes[:, :1], slopes[:, 1:]
             others = np.linalg.svd(rest - rest @ pole.mT * pole, full_matrices=False).Vh
             axes = np.concatenate([pole, others], 1)[:, : self.n_mirrors]
             packed, sizes = np.linalg.qr(axes.mT, "raw")
             vectors = np.triu(packed, 1) + np.eye(*packed.shape[1:])
-            cells = *cells[:2], vectors * np.sqrt(sizes)[..., None]
-        return cells, np.arange(len(actions))
+            mirrors = vectors * np.sqrt(sizes)[..., None]
+        return (-ones, ones, mirrors), np.arange(len(actions))
 
     def split(self, cells: tuple, curvature: np.ndarray) -> Children:
         """Slices near a pole are cut parallel to their faces, which narrows every axis at once.
@@ -128,10 +146,10 @@ class Balls:
         return tuple(x[meets] for x in children), parents[meets]
 
 
-class Simplices:
+class Simplices(Partition):
     """Cells of a polytope."""
 
-    kind, shared = Hull, ()
+    kind = Hull
 
     def __init__(self, points: np.ndarray) -> None:
         width = np.ptp(points, axis=0)
@@ -185,14 +203,8 @@ def _halves(lower: np.ndarray, upper: np.ndarray, cuts: np.ndarray, axis: np.nda
 
 def _slopes(loss: Callable, _: tuple, centre: jax.Array, root: jax.Array) -> jax.Array:
     """In the unit ball: where steepest ascent ends, then the gradient's direction at each pole."""
-
-    def direction(u: jax.Array) -> jax.Array:
-        slope = jax.grad(lambda u: loss(centre + root @ u))(u)
-        unit = slope / jnp.linalg.norm(slope)
-        return jnp.where(jnp.isfinite(unit).all(), unit, u)
-
+    ball = Ball(centre, root)
     poles = jnp.concatenate([jnp.eye(root.shape[1]), -jnp.eye(root.shape[1])])
-    slopes = jax.vmap(direction)(poles)
+    slopes = jax.vmap(partial(uphill, loss, ball))(poles)
     start = slopes[jax.vmap(loss)(centre + slopes @ root.T).argmax()]
-    summit = jax.lax.fori_loop(0, _ASCENT_STEPS, lambda _, u: direction(u), start)
-    return jnp.concatenate([summit[None], slopes])
+    return jnp.concatenate([climb(loss, ball, start)[None], slopes])

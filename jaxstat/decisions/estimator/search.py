@@ -1,6 +1,5 @@
 """Branch and bound. Each action's worst case is held between a proof and an example."""
 
-from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -26,7 +25,7 @@ class WorstCases(NamedTuple):
         """The most that ``upper`` may be for the gap to count as closed."""
         with np.errstate(invalid="ignore"):
             slack = tolerance * self.spread + ROUNDING * np.abs(self.attained)
-        return self.attained + np.nan_to_num(slack)
+        return self.attained + np.where(np.isfinite(slack), slack, 0)
 
 
 class Effort(NamedTuple):
@@ -45,10 +44,11 @@ class _Pool(NamedTuple):
     curvature: np.ndarray
 
     def take(self, rows: np.ndarray) -> "_Pool":
-        return jax.tree.map(itemgetter(rows), self)
+        return self.children(tuple(x.take(rows, 0) for x in self.cells), rows)
 
     def children(self, cells: tuple, parents: np.ndarray) -> "_Pool":
-        return self._replace(cells=()).take(parents)._replace(cells=cells)
+        owner, upper = self.owner[parents], self.upper[parents]
+        return _Pool(owner, cells, upper, self.curvature.take(parents, 0))
 
 
 def at_points(objective: Objective, points: np.ndarray, actions: np.ndarray) -> WorstCases:
@@ -60,11 +60,10 @@ def search(
     objective: Objective, partition: Partition, actions: np.ndarray, effort: Effort
 ) -> WorstCases:
     """Wherever this stops, ``upper`` is a true bound: it covers every cell, cut or not."""
-    n, root = len(actions), objective.suprema(actions, partition.whole, partition)
-    attained, theta = root.values.max(1), root.points[np.arange(n), root.values.argmax(1)]
+    n, root = len(actions), objective.bounds(actions, partition.whole, partition)
     with np.errstate(invalid="ignore"):
-        spread = np.ones(n) if effort.logs else np.ptp(root.values, axis=1)
-    found = WorstCases(np.maximum(root.upper, attained), attained, theta, spread)
+        spread = np.ones(n) if effort.logs else root.attained - root.least
+    found = WorstCases(np.maximum(root.upper, root.attained), root.attained, root.theta, spread)
 
     convex = root.convex & (found.upper > found.within(ROUNDING))
     if convex.any() and (vertices := partition.vertices()) is not None:
@@ -73,8 +72,8 @@ def search(
         ):
             whole[convex] = part
 
-    pool = _Pool(np.arange(n), repeated(partition.whole, n), found.upper, root.curvature)
-    pool = pool.take(_is_open(pool, found, effort))
+    pool = _Pool(np.arange(n), repeated(partition.whole, n), found.upper, np.empty((n, 0)))
+    pool = pool.take(np.flatnonzero(_is_open(pool, found, effort)))
     if len(pool.owner) and (start := partition.prepare(pool.cells, objective, actions[pool.owner])):
         _refine(objective, partition, actions, effort, pool.children(*start), found)
     return found
@@ -94,10 +93,12 @@ def _refine(
     fewest = LIGHT_BATCH // 2 if objective.is_light(partition.cost) else _FEWEST_CELLS
     settled = found.upper.copy()  # the bound on the cells that have left the pool
     settled[pool.owner] = -np.inf
-    chosen, waiting = pool, pool.take(np.arange(0))
+    chosen, waiting = pool, None
     for number in range(_MOST_ROUNDS):
         chosen = _bound(objective, partition, actions, chosen, found, gauge=number < 2)
-        pool = jax.tree.map(lambda *parts: np.concatenate(parts), waiting, chosen)
+        pool = chosen
+        if waiting is not None:
+            pool = jax.tree.map(lambda *parts: np.concatenate(parts), waiting, chosen)
         found.upper[:] = np.maximum(settled, found.attained)
         np.maximum.at(found.upper, pool.owner, pool.upper)
 
@@ -107,10 +108,12 @@ def _refine(
         np.maximum.at(settled, pool.owner[~is_open], pool.upper[~is_open])
         if spent >= budget or not is_open.any():
             return
-        pool = pool.take(is_open)
         count = int(min(_MOST_CELLS, budget - spent + 1) // 2) or 1
-        order = np.argsort(found.attained[pool.owner] - pool.upper, kind="stable")
-        chosen, waiting = pool.take(order[:count]), pool.take(order[count:])
+        rows, waiting = np.flatnonzero(is_open), None
+        if len(rows) > count:  # the widest gaps go first
+            rows = rows[np.argsort((found.attained[pool.owner] - pool.upper)[rows], kind="stable")]
+            waiting = pool.take(rows[count:])
+        chosen = pool.take(rows[:count])
         for _ in range(fewest.bit_length()):
             chosen = chosen.children(*partition.split(chosen.cells, chosen.curvature))
             if len(chosen.owner) >= min(fewest, max(budget - spent, _FEWEST_CELLS)):
@@ -125,16 +128,22 @@ def _bound(
     found: WorstCases,
     gauge: bool,
 ) -> _Pool:
-    """Bound some cells, and note any worse θ in them. Only the first few ``gauge`` the spread."""
-    new = objective.suprema(actions[pool.owner], pool.cells, partition)
+    """Bound some cells, note any worse θ in them, and trim off what can hold none.
+
+    Only the first few ``gauge`` the spread.
+    """
+    new = objective.bounds(actions.take(pool.owner, 0), pool.cells, partition)
     if gauge:
         with np.errstate(invalid="ignore"):
-            moves = np.abs(new.values - found.attained[pool.owner, None]).max(1)
+            moves = np.abs([new.attained, new.least] - found.attained[pool.owner]).max(0)
         np.fmax.at(found.spread, pool.owner, np.where(found.spread[pool.owner] == 0, moves, 0))
-    np.maximum.at(found.attained, pool.owner, new.values.max(1))
-    rows, columns = np.nonzero(new.values == found.attained[pool.owner, None])
-    found.theta[pool.owner[rows]] = new.points[rows, columns]
-    return pool._replace(upper=np.minimum(pool.upper, new.upper), curvature=new.curvature)
+    np.maximum.at(found.attained, pool.owner, new.attained)
+    rows = np.flatnonzero(new.attained == found.attained[pool.owner])
+    found.theta[pool.owner[rows]] = new.theta[rows]
+    with np.errstate(invalid="ignore"):
+        drop = np.maximum(new.height - found.attained[pool.owner], 0)
+    cells = partition.trim(pool.cells, new.slope, drop)
+    return _Pool(pool.owner, cells, np.minimum(pool.upper, new.upper), new.curvature)
 
 
 def _is_open(pool: _Pool, found: WorstCases, effort: Effort) -> np.ndarray:
