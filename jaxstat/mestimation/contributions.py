@@ -4,14 +4,18 @@ Leaving a row out moves the estimate by about −d, or to second order by −(I 
 A = w ∂ψ/∂θ is the row's part of S. HC3 and CR3 use that; HC2 and CR2 take the matrix's square root.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxstat.engine.precision import epsilon
 from jaxstat.mestimation.equations import Equations, Sample, SingleIndex
+
+_MAX_TERMS = 24  # enough for leverages up to a third
 
 
 def invert(jacobian: Array) -> Array:
@@ -49,13 +53,26 @@ def row_contributions(
             hat = own_weights * curvature * (solved * block[0]).sum(1)
             factors = -weights * slope * _left_over(1 - hat) ** -power
             return solved * jnp.where(weights > 0, factors, 0)[:, None]
-        plain = -(inverse @ equations.row_psi(theta, block, sample.args))
-        if power:
-            parts = (
-                _row_jacobians(equations, theta, block, sample.args) * own_weights[:, None, None]
-            )
-            plain = jax.vmap(_adjust, (0, 1, None, None), 1)(parts, plain, inverse, power)
-        return jnp.where(weights > 0, plain * weights, 0).T
+        plain = -(equations.row_psi(theta, block, sample.args).T @ inverse.T)
+
+        def by_matrices() -> Array:
+            parts = _row_jacobians(equations, theta, block, sample.args)
+            parts *= own_weights[:, None, None]
+            return jax.vmap(_adjust, (0, 0, None, None))(parts, plain, inverse, power)
+
+        def times_parts(vectors: Array) -> Array:
+            def along(row: Any, vector: Array) -> Array:
+                psi = partial(equations.psi, row=row, args=sample.args)
+                return jax.jvp(psi, (theta,), (vector,))[1]
+
+            return jax.vmap(along)(block, vectors) * own_weights[:, None]
+
+        if power and equations.is_loss and len(rows.load) > 1:
+            summed, settled = _by_series(times_parts, plain, inverse, power)
+            adjusted = lax.cond(settled, lambda: summed, by_matrices)
+        else:
+            adjusted = by_matrices() if power else plain
+        return jnp.where(weights[:, None] > 0, adjusted * weights[:, None], 0)
 
     return rows._replace(data=(*rows.data, one_copy.weights)).map(on_block)
 
@@ -86,12 +103,43 @@ def cluster_contributions(
         rows.weights.shape
     )
     zeros = jnp.zeros((n_clusters, p), theta.dtype), jnp.zeros((n_clusters, p, p), theta.dtype)
-    (psi, parts), _ = jax.lax.scan(add, zeros, (rows.weights, *rows.data, in_blocks))
+    (psi, parts), _ = lax.scan(add, zeros, (rows.weights, *rows.data, in_blocks))
     return jax.vmap(_adjust, (0, 0, None, None))(parts, -psi @ inverse.T, inverse, power)
 
 
 def _row_jacobians(equations: Equations, theta: Array, block: Any, args: Any) -> Array:
     return jax.vmap(jax.jacfwd(equations.psi), (None, 0, None))(theta, block, args)
+
+
+def _by_series(
+    times_parts: Callable, plain: Array, inverse: Array, power: float
+) -> tuple[Array, Array]:
+    """Every row's (I − S⁻¹A)^−power · d as a binomial series, and whether all have settled.
+
+    Terms shrink by the leverage, which among many rows is tiny, and need no p × p matrix.
+    """
+    scale = jnp.sqrt(jnp.abs(jnp.diag(inverse)))
+    # A row that alone fixes a parameter has no d along it, so a generic vector must shrink too.
+    generic = jnp.broadcast_to(
+        scale * jnp.cos(jnp.arange(len(scale), dtype=scale.dtype)), plain.shape
+    )
+    first = jnp.stack([plain, generic])
+
+    def size(terms: Array) -> Array:
+        return ((terms / scale) ** 2).sum(-1)
+
+    def add_term(state: tuple) -> tuple:
+        k, terms, total, _ = state
+        terms = (
+            jax.vmap(times_parts)(terms) @ inverse.T * ((k + power) / (k + 1)).astype(plain.dtype)
+        )
+        settled = (size(terms) <= epsilon(plain) ** 1.5 * size(first)).all()
+        return k + 1, terms, total + terms[0], settled
+
+    *_, total, settled = lax.while_loop(
+        lambda state: (state[0] < _MAX_TERMS) & ~state[-1], add_term, (0, first, plain, False)
+    )
+    return total, settled
 
 
 def _adjust(part: Array, plain: Array, inverse: Array, power: float) -> Array:

@@ -106,14 +106,14 @@ class Equations:
         def on_block(weights: Array, block: Any) -> Sums:
             if isinstance(self.function, SingleIndex):
                 loss, slope, curvature = self.function.derivatives(theta, block)
-                factors = jnp.stack([weights * curvature, (weights * slope) ** 2])
-                grams = (factors[:, None] * block[0].T).reshape(-1, len(weights)) @ block[0]
-                return Sums(weights @ loss, weights * slope @ block[0], *jnp.split(grams, 2))
+                X, factors = block[0], (weights * curvature, (weights * slope) ** 2)
+                grams = X.T @ jnp.hstack([X * factor[:, None] for factor in factors])
+                return Sums(weights @ loss, weights * slope @ X, *jnp.hsplit(grams, 2))
             args = weights, block, sample.args
             value = self.block_total(theta, *args) if self.is_loss else jnp.zeros((), theta.dtype)
-            weighted = self.row_psi(theta, block, sample.args) * weights
+            weighted = self.row_psi(theta, block, sample.args).T * weights[:, None]
             jacobian = jax.jacfwd(self.block_psi)(theta, *args)
-            return Sums(value, self.block_psi(theta, *args), jacobian, weighted @ weighted.T)
+            return Sums(value, self.block_psi(theta, *args), jacobian, weighted.T @ weighted)
 
         return sample.rows.sum(on_block)
 

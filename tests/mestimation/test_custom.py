@@ -297,3 +297,12 @@ def test_matrix_free_intervals_equal_the_dense_ones(solver):
     assert not hasattr(free, "stderr_")
     with pytest.raises(ValueError, match=r"241 parameters.*of="):
         free.conf_int()
+
+
+def test_a_jump_is_found_among_many_rows():
+    def means_and_a_share(b, x):
+        return x - b[:6], (x[0] <= b[0]) - b[6]
+
+    rows = np.random.default_rng(0).normal(size=(5000, 6))
+    with pytest.raises(ValueError, match=r"\['theta\[6\]'\] are not smooth"):
+        ZEstimator(means_and_a_share, np.zeros(7)).fit(rows)

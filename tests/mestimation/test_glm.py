@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
-from jaxstat import GLM, HAC, DataWarning, Mean
+from jaxstat import GLM, HAC, DataWarning, Mean, MEstimator
 from tests.mestimation.data import CLUSTERS, COLUMNS, DESIGN, HOURS, MROZ, WORKS, X
 
 families, links = sm.families, sm.families.links
@@ -94,6 +94,20 @@ def test_leverage_in_a_logit_by_both_routes(cov_type):
     d = theirs.model.score_obs(theirs.params) @ theirs.cov_params() * scale[:, None]
     for family in "binomial", "multinomial":  # one index, and full matrices
         assert_allclose(GLM(family, cov_type=cov_type).fit(X, WORKS).cov_, d.T @ d, rtol=1e-6)
+
+
+@pytest.mark.parametrize("cov_type", ["HC2", "HC3"])
+def test_leverage_among_many_rows(cov_type):
+    """The first block of rows is summed as a series, and the one with the far row is not."""
+    rng = np.random.default_rng(0)
+    x, y = np.c_[np.ones(2500), rng.normal(size=2500)], rng.normal(size=2500)
+    x[-1, 1] = 100
+    ours = MEstimator(lambda b, x, y: (y - x @ b) ** 2, np.zeros(2), cov_type=cov_type)
+    theirs = sm.OLS(y, x).fit(cov_type=cov_type)
+    assert_allclose(ours.fit(x, y).cov_, theirs.cov_params(), rtol=1e-9)
+    x[:, 1], x[5], y[5] = 0, (0, 1), 0  # its residual is exactly zero
+    with pytest.raises(ValueError, match="some row has leverage 1"):
+        ours.fit(x, y)
 
 
 def test_the_cluster_jackknife_is_the_default_and_leaves_clusters_out():

@@ -21,7 +21,6 @@ from jaxstat.mestimation.equations import Equations
 from jaxstat.mestimation.estimator import networks
 from jaxstat.mestimation.estimator.base import Sandwich
 from jaxstat.mestimation.estimator.gmm import solve_gmm
-from jaxstat.mestimation.estimator.inference import Target
 from jaxstat.mestimation.estimator.parameters import Parameters
 from jaxstat.mestimation.estimator.setup import Setup, pad
 
@@ -209,14 +208,13 @@ class MEstimator(_Custom):
             return networks.check_solution(runtime, setup, status)
         return super()._check_solution(runtime, setup, theta, status)
 
-    def _target(self, of: Callable | None = None, contrast: Any = None) -> Target:
-        too_many = getattr(self, "_theta_cov", 0) is None and len(self.params_) > _DENSE_LIMIT
-        if too_many and of is None and contrast is None:
+    def _slopes(self) -> np.ndarray:
+        if getattr(self, "_theta_cov", 0) is None and len(self.params_) > _DENSE_LIMIT:
             raise networks.TooManyParameters(
                 f"The model has {len(self.params_):,} parameters, too many to report one by one. "
                 "Pass of=, a function of the model such as its prediction at some rows."
             )
-        return super()._target(of, contrast)
+        return super()._slopes()
 
     def _contributions(self, slopes: np.ndarray) -> np.ndarray:
         if self._theta_cov is None:

@@ -185,7 +185,7 @@ class GLM(Regression):
         """y as numbers, and its classes if it has any."""
         if self.family == "binomial" and holds_numbers(read.y):
             y = read.numbers()
-            if (y % 1).any() and 0 <= y.min() <= y.max() <= 1:
+            if 0 <= y.min() <= y.max() <= 1 and (y != y.round()).any():
                 return y, np.array([0, 1])
         if _classifies(self):
             classes, codes = encode_classes(read.y)

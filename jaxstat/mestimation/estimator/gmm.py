@@ -27,9 +27,7 @@ def solve_gmm(
 
     The result holds the combinations S'Wψ, for which every variance and bootstrap is the usual one.
     """
-    solve, inspect = (
-        Program.of(stage, equations=setup.equations) for stage in (programs.solve, programs.inspect)
-    )
+    solve = Program.of(programs.solve_and_inspect, equations=setup.equations)
     units, theta = setup.units, setup.init
     shares = (units.weights / units.weights.sum())[:, None]
     plain = variance._replace(
@@ -50,12 +48,13 @@ def solve_gmm(
 
     W = weight_matrix
     if W is None:
+        inspect = Program.of(programs.inspect, equations=setup.equations)
         spread = np.diag(runtime.run(inspect, setup.problem, theta)[0].meat)
         W = np.diag(1 / np.where(spread > 0, spread, 1))
     for update in range(_MAX_UPDATES):
-        last, (theta, status) = theta, runtime.run(solve, setup.problem, theta, W, max_iter)
+        last = theta
+        (theta, status), (sums, _, psi) = runtime.run(solve, setup.problem, last, W, max_iter)
         check_solution(runtime, setup, last, theta, status, "add equations that involve them")
-        sums, _, psi = runtime.run(inspect, setup.problem, theta)
         moved = sums.jacobian @ (theta - last)
         if weight_matrix is not None or (update and moved @ W @ moved < 1e-14):
             break

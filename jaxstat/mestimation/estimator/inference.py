@@ -47,11 +47,11 @@ class Inference(Estimator):
     @property
     def cov_(self) -> np.ndarray:
         """The estimated covariance of ``params_``."""
-        return self._normal().cov
+        return self._covariance(self._slopes())
 
     @property
     def stderr_(self) -> np.ndarray:
-        return self._normal().stderr
+        return np.sqrt(np.maximum(np.diag(self.cov_), 0))
 
     def conf_int(
         self,
@@ -75,11 +75,7 @@ class Inference(Estimator):
         alternative: str = "two-sided",
     ) -> pd.DataFrame:
         """Estimates, standard errors, intervals, and p-values for being equal to ``value``."""
-        normal = self._normal(of, contrast)
-        return pd.DataFrame({"estimate": normal.estimate, "stderr": normal.stderr}).assign(
-            **{end: x.to_numpy() for end, x in normal.conf_int(alpha, alternative).items()},
-            p_value=normal.p_values(value, alternative),
-        )
+        return self._normal(of, contrast).table(value, alpha, alternative)
 
     def wald_test(
         self, contrast: Any = None, value: Any = 0, *, of: Callable | None = None
@@ -115,8 +111,16 @@ class Inference(Estimator):
         label = f"estimate, with {100 * (1 - alpha):g}% interval"
         return plots.plot_intervals(self.test(alpha=alpha, of=of), label, ax)
 
+    def _slopes(self) -> np.ndarray:
+        """Of all the parameters."""
+        check_is_fitted(self)
+        return self._setup.slopes(np.eye(len(self.params_)))
+
     def _target(self, of: Callable | None = None, contrast: Any = None) -> Target:
         check_is_fitted(self)
+        if of is None and contrast is None:
+            slopes = self._slopes()
+            return Target(pd.Series(self.params_, self.param_names_, copy=True), slopes)
         if of is None:
             contrasts = as_contrasts(contrast, self.param_names_)
             return Target(contrasts @ self.params_, self._setup.slopes(contrasts.to_numpy()))
@@ -138,11 +142,12 @@ class Inference(Estimator):
 
     def _normal(self, of: Callable | None = None, contrast: Any = None) -> Normal:
         estimate, slopes, _ = self._target(of, contrast)
+        return Normal(estimate, self._covariance(slopes), self._variance.df)
+
+    def _covariance(self, slopes: np.ndarray) -> np.ndarray:
         if self._theta_cov is None:
-            cov = self._variance.estimate(self._contributions(slopes), 1)
-        else:
-            cov = slopes @ self._theta_cov @ slopes.T
-        return Normal(estimate, cov, self._variance.df)
+            return self._variance.estimate(self._contributions(slopes), 1)
+        return slopes @ self._theta_cov @ slopes.T
 
     def _contributions(self, slopes: np.ndarray) -> np.ndarray:
         """(rows, quantities)."""

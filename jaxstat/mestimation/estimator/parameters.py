@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.frontend.tracing import is_floating_array, path_name, path_names
 
 
@@ -66,7 +67,7 @@ class Parameters:
                     leaf = own.reshape(leaf.shape)
                 elif count:
                     spread = own[np.cumsum(mask).reshape(mask.shape).clip(1) - 1]
-                    leaf = own.__array_namespace__().where(mask, spread, np.array(leaf, float))
+                    leaf = namespace(own).where(mask, spread, np.array(leaf, float))
                 else:
                     leaf = np.array(leaf)
                 leaf = xp.asarray(leaf, dtype)[()]

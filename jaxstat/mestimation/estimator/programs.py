@@ -13,6 +13,7 @@ from jaxstat.engine.solve import Solution
 from jaxstat.frontend.draws import key_of
 from jaxstat.mestimation import contributions, refits
 from jaxstat.mestimation.equations import Equations, Sample, SingleIndex, Sums
+from jaxstat.mestimation.smoothness import roughness
 from jaxstat.mestimation.solver import find_root
 
 
@@ -54,14 +55,14 @@ def fit(
     theta, status = start if solved else find_root(equations, sample, start.params, None, max_steps)
     sums = equations.sums(theta, sample)
     inverse = contributions.invert(sums.jacobian)
-    roughness = _roughness(equations, sample, theta, inverse, sums) if probe else None
+    rough = roughness(equations, sample, theta, inverse, sums) if probe else None
     if independent and not power:
-        return Fitted(theta, status, None, inverse @ sums.meat @ inverse.T, roughness)
+        return Fitted(theta, status, None, inverse @ sums.meat @ inverse.T, rough)
 
     d = adjusted(problem, theta, inverse, copies, clusters, equations, power, n_clusters)
     if independent:
-        return Fitted(theta, status, None, d.T @ d, roughness)
-    return Fitted(theta, status, d, None, roughness)
+        return Fitted(theta, status, None, d.T @ d, rough)
+    return Fitted(theta, status, d, None, rough)
 
 
 def adjusted(
@@ -84,27 +85,6 @@ def adjusted(
     return contributions.cluster_contributions(*args, clusters, n_clusters)
 
 
-def _roughness(
-    equations: Equations, sample: Sample, theta: Array, inverse: Array, sums: Sums
-) -> Array:
-    """(p,): how far S is from the equations' actual change over a quarter of a standard error.
-
-    It is near 0 for smooth equations, and near 1 if they have jumps that autodiff cannot see.
-    """
-    variance = inverse @ sums.meat @ inverse.T
-    stderr = jnp.sqrt(jnp.diag(variance))
-    noisy = stderr > 1e-9 * jnp.abs(theta) + 1e-9 * stderr.max()
-    moves = jnp.where(noisy, variance / stderr / 4, 0).T
-
-    def miss(move: Array) -> Array:
-        ahead, behind = jax.vmap(equations.total_psi, (0, None))(
-            theta + jnp.stack([move, -move]), sample
-        )
-        return jnp.where(noisy, 4 * jnp.abs(inverse @ (ahead - behind) / 2 - move) / stderr, 0)
-
-    return jnp.nan_to_num(jax.vmap(miss)(moves)).max(0)
-
-
 def solve(
     problem: Problem,
     init: Array,
@@ -124,6 +104,11 @@ def inspect(problem: Problem, theta: Array, *, equations: Equations) -> tuple[Su
         return jax.vmap(function, (None, 0, None))(theta, problem.data, problem.args)
 
     return equations.sums(theta, sample), by_row(equations.function), by_row(equations.psi)
+
+
+def solve_and_inspect(problem: Problem, *args: Array, equations: Equations) -> tuple:
+    solution = solve(problem, *args, equations=equations)
+    return solution, inspect(problem, solution.params, equations=equations)
 
 
 def plain_contributions(problem: Problem, theta: Array, *, equations: Equations) -> Array:

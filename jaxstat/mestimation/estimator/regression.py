@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 from sklearn.utils.validation import check_is_fitted
 
 from jaxstat.frontend import checks, options
@@ -132,14 +131,17 @@ class Regression(Sandwich):
         n_indexes: int = 1,
     ) -> Setup:
         """θ is ``n_indexes`` sets of coefficients, then any further parameters of ``init``."""
-        n_further = len(init) - n_indexes * len(data.columns)
+        d = len(data.columns)
+        n_further = len(init) - n_indexes * d
         facts = {}
         if penalty := getattr(self, "penalty", 0):
             is_slope = np.tile(data.start(1) == 0, n_indexes)
             args = np.r_[float(penalty) * is_slope, np.zeros(n_further)], args
             equations = replace(equations, function=models.Ridged(equations.function))
             facts["Penalty"] = f"{penalty:g}; intervals are for the penalised coefficients"
-        to_params = block_diag(*[data.scaling.to_units()] * n_indexes, np.eye(n_further))
+        to_params, to_units = np.eye(len(init)), data.scaling.to_units()
+        for start in range(0, n_indexes * d, d):
+            to_params[start : start + d, start : start + d] = to_units
         return Setup(
             equations,
             data.problem(row, args),

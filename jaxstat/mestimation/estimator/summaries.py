@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from scipy.special import stdtr
 
 from jaxstat.frontend.free_data import read_data
 from jaxstat.frontend.options import check_level
 from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.runtime import Runtime
-from jaxstat.frontend.tables import as_null, as_numbers, as_table, column_names, is_table
+from jaxstat.frontend.tables import as_numbers, as_table, column_names, is_table
 from jaxstat.frontend.units import Units
-from jaxstat.frontend.wald import Normal, as_interval, by_alternative
+from jaxstat.frontend.wald import Normal
 from jaxstat.mestimation import models, quantiles
 from jaxstat.mestimation.equations import Equations
 from jaxstat.mestimation.estimator.base import Sandwich
+from jaxstat.mestimation.estimator.inversion import Inverted
 from jaxstat.mestimation.estimator.robust import density_bandwidth
 from jaxstat.mestimation.estimator.setup import Setup, pad
 
@@ -136,7 +136,7 @@ class Quantile(OneSample):
             raise ValueError(f"y must hold one value per row, but has shape {values.shape}.")
         y, order = values[:, 0], np.argsort(values[:, 0])
         distribution = _Distribution(
-            y[order], np.cumsum(units.weights[order]) / units.weights.sum(), tau
+            y[order], np.cumsum(units.weights[order]) / units.weights.sum()
         )
         bandwidth = density_bandwidth(y, units, tau, np.abs(y).max())
         levels = quantiles.Levels(tau, bandwidth, np.r_[order, len(y) : capacity(len(y))])
@@ -167,42 +167,32 @@ class Quantile(OneSample):
             / problem.args.bandwidth
         )
         # Under the hypothesis that is inverted, the indicator's variance is τ(1 − τ).
-        tau = self._distribution.tau
+        tau = problem.args.tau
         observed = np.average(((gaps >= 0) - tau) ** 2, 0, problem.weights)
         level_stderr = normal.stderr * density * np.sqrt(tau * (1 - tau) / observed)
-        return _Inverted(normal.estimate, normal.cov, normal.df, self._distribution, level_stderr)
+        tests = list(map(partial(_LevelTest, self._distribution), tau, level_stderr))
+        return Inverted(normal.estimate, normal.cov, normal.df, tests)
 
 
 @dataclass
 class _Distribution:
     values: np.ndarray  # ascending
     reached: np.ndarray  # the cumulative weights
-    tau: np.ndarray
 
-    def quantile(self, levels: np.ndarray) -> np.ndarray:
+    def quantile(self, levels: Any) -> np.ndarray:
         ranks = np.searchsorted(self.reached, levels * (1 - 1e-12)).clip(max=len(self.values) - 1)
         return np.select([levels <= 0, levels >= 1], [-np.inf, np.inf], self.values[ranks])
 
 
 @dataclass
-class _Inverted(Normal):
+class _LevelTest:
     distribution: _Distribution
-    level_stderr: np.ndarray
+    tau: float
+    stderr: float  # of the distribution function
 
-    def conf_int(self, alpha: float, alternative: str, simultaneous: bool = False) -> pd.DataFrame:
-        reach = self.critical(alpha, alternative, simultaneous) * self.level_stderr
-        lower, upper = (
-            self.distribution.quantile(self.distribution.tau + side * reach) for side in (-1, 1)
-        )
-        return as_interval(lower, upper, self.estimate.index, alternative)
+    def statistic(self, value: float, strictly: bool) -> float:
+        count = self.distribution.values.searchsorted(value, "left" if strictly else "right")
+        return ((self.distribution.reached[count - 1] if count else 0) - self.tau) / self.stderr
 
-    def p_values(self, value: Any, alternative: str) -> np.ndarray:
-        """A value is a quantile if τ lies between the shares below it and at or below it."""
-        law = self.distribution
-        null, reached = as_null(value, len(law.tau)), np.r_[0, law.reached]
-        below = reached[law.values.searchsorted(null, "left")]
-        up_to = reached[law.values.searchsorted(null, "right")]
-        greater, less = (
-            stdtr(self.df, gap / self.level_stderr) for gap in (up_to - law.tau, law.tau - below)
-        )
-        return by_alternative(greater, less, alternative)
+    def end(self, statistic: float) -> float:
+        return float(self.distribution.quantile(self.tau + statistic * self.stderr))
