@@ -21,9 +21,9 @@ class Tiles(NamedTuple):
 
 
 def deal(
-    key: Array, groups: Array, strata: Array, present: Array, n_groups: int, n_folds: int
+    key: Array | None, groups: Array, strata: Array, present: Array, n_groups: int, n_folds: int
 ) -> Tiles:
-    """Deal each group's rows into folds, at random within strata.
+    """Deal each group's rows into folds, at random within strata, or with no key in their order.
 
     A row's fold depends neither on how the groups are numbered nor on the rows that are not
     ``present``, such as padding. Tiles waste at most half as many rows again, however unequal
@@ -31,8 +31,14 @@ def deal(
     """
     n = len(groups)
     groups = jnp.where(present, groups, n_groups).astype(jnp.int32)
-    lottery = jax.random.bits(key, (n,), jnp.uint32)
-    *_, order = lax.sort((groups, strata, lottery, jnp.arange(n, dtype=jnp.int32)), num_keys=3)
+    rows = jnp.arange(n, dtype=jnp.int32)
+    if key is not None:
+        lottery = jax.random.bits(key, (n,), jnp.uint32)
+        *_, order = lax.sort((groups, strata, lottery, rows), num_keys=3)
+    elif (n_groups + 1) * n < 2**31:  # a CPU sorts one array ten times as fast as two
+        order = lax.rem(lax.sort(groups * n + rows, is_stable=False), jnp.int32(n))
+    else:
+        _, order = lax.sort((groups, rows))
 
     sizes = jnp.zeros(n_groups, jnp.int32).at[groups].add(1, mode="drop")
     width = n_folds * max(1, min(n // (2 * n_groups), block_rows()) // n_folds)
@@ -43,7 +49,7 @@ def deal(
     tile = jnp.arange(n // width + n_groups)
     group = (tile[:, None] >= first_tile[None]).sum(1, dtype=jnp.int32) - 1
     rank = (tile - take(first_tile, group))[:, None] * width + jnp.arange(width)[None]
-    place = jnp.zeros_like(order).at[order].set(jnp.arange(n, dtype=jnp.int32), unique_indices=True)
+    place = jnp.zeros_like(order).at[order].set(rows, unique_indices=True)
     return Tiles(
         rows=take(order, take(first_row, group)[:, None] + rank),
         filled=rank < take(sizes, group)[:, None],

@@ -10,7 +10,7 @@ from jax import Array
 from jaxstat.engine.linalg import take
 
 LAWS = "exponential", "multinomial", "poisson"
-_LARGE_STRATUM = 100
+LARGE_STRATUM = 100
 _POISSON_CDF = np.cumsum(np.exp(-1) / np.cumprod([1, *range(1, 10)]))  # ten values fill a float32
 
 
@@ -28,6 +28,7 @@ class Scheme:
         block: the length of circular blocks of consecutive rows, for a series. It ignores ``law``.
         frequencies: (n,) how many identical rows each row stands for.
         n_units: how many units are real, if the rest are padding.
+        all_large: a promise that no stratum is that small, which halves the time of a draw.
     """
 
     law: str = field(default="exponential", metadata={"static": True})
@@ -36,6 +37,7 @@ class Scheme:
     block: Array | int | None = None
     frequencies: Array | None = None
     n_units: Array | int | None = None
+    all_large: bool = field(default=False, metadata={"static": True})
 
     def multipliers(self, key: Array, n_rows: int) -> Array:
         """(n_rows,) float32. They depend neither on padding nor on JAX's precision."""
@@ -65,9 +67,10 @@ class Scheme:
                 drawn = sum((uniform > np.float32(level) for level in _POISSON_CDF), 0 * uniform)
             if strata is not None:
                 sizes, totals = (jnp.zeros_like(drawn).at[strata].add(x) for x in (1.0, drawn))
-                # Rescaling would take much of the variance out of a small stratum.
-                large = take(sizes, strata) >= _LARGE_STRATUM
-                drawn = jnp.where(large, drawn * take(sizes / totals, strata), _rao_wu(key, strata))
+                drawn *= take(sizes / totals, strata)
+                if not self.all_large:  # rescaling takes much of a small stratum's variance
+                    large = take(sizes, strata) >= LARGE_STRATUM
+                    drawn = jnp.where(large, drawn, _rao_wu(key, strata))
         return drawn if self.clusters is None else take(drawn, self.clusters)
 
     def stderr(self, contributions: Array, multipliers: Array) -> Array:
@@ -140,14 +143,14 @@ def _rao_wu(key: Array, strata: Array) -> Array:
     """Draw m − 1 of a stratum's m units and scale up, which leaves the variance unbiased."""
     counts, order = jnp.zeros_like(strata).at[strata].add(1), jnp.argsort(strata)
     size, start = take(counts, strata), take(jnp.cumsum(counts) - counts, strata)
-    chosen = take(order, start + jax.random.randint(key, strata.shape, 0, size, jnp.int32))
+    chosen = take(order, start + _scale_down(random_bits(key, len(strata)), size))
     sits_out = take(order, start) == jnp.arange(len(strata))
     worth = jnp.where(sits_out, 0, size / jnp.maximum(size - 1, 1)).astype(jnp.float32)
     return jnp.zeros_like(worth).at[chosen].add(worth)
 
 
 def _block_counts(key: Array, real: Array, n_rows: Array | int, block: Array | int) -> Array:
-    starts = jax.random.randint(key, real.shape, 0, n_rows, jnp.int32)
+    starts = _scale_down(random_bits(key, len(real)), n_rows)
     number, offset = jnp.divmod(jnp.arange(len(real)), block)
     chosen = (take(starts, number) + offset) % n_rows
     return jnp.zeros(len(real), jnp.float32).at[chosen].add(real.astype(jnp.float32))

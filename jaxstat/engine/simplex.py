@@ -27,18 +27,23 @@ class Region(NamedTuple):
 
 @jax.jit
 @full_precision
-def simplex_qp(P: Array, b: Array, region: Region | None = None) -> Solution:
+def simplex_qp(
+    P: Array, b: Array, region: Region | None = None, init: Array | None = None
+) -> Solution:
     """Minimise ½ x'Px + b'x over x ≥ 0 with Σx = 1, for P positive semi-definite.
 
-    A primal active set, started from the best vertex: bounds are met exactly, P may be singular,
-    and the work is polynomial in the size. The solution is differentiable in P and b.
+    A primal active set: bounds are met exactly, P may be singular, and the work is polynomial in
+    the size. It starts from ``init``, a point of the region, or else from the best vertex. The
+    solution is differentiable in P and b.
     """
     if len(b) == 1:
         return Solution(jnp.ones_like(b), status_of(jnp.isfinite(b[0])))
     if region is None:
-        return _in_box(P, b, jnp.zeros_like(b), jnp.full_like(b, jnp.inf))
+        return _in_box(P, b, jnp.zeros_like(b), jnp.full_like(b, jnp.inf), init)
     region = jax.tree.map(lambda x: lax.stop_gradient(jnp.asarray(x, b.dtype)), region)
-    return _in_box(P, b, *region[:2]) if region.radius is None else _in_ball(P, b, region)
+    if region.radius is None:
+        return _in_box(P, b, region.lower, region.upper, init)
+    return _in_ball(P, b, region)
 
 
 def greatest(r: Array, region: Region | None = None) -> Array:
@@ -54,7 +59,7 @@ def _in_ball(P: Array, b: Array, region: Region) -> Solution:
 
     def solve(log_pull: Array, P: Array, b: Array, region: Region) -> Solution:
         pull, eye = jnp.exp(log_pull), jnp.eye(len(b), dtype=b.dtype)
-        return _in_box(P + pull * eye, b - pull * region.centre, *region[:2])
+        return _in_box(P + pull * eye, b - pull * region.centre, region.lower, region.upper)
 
     def excess(log_pull: Array, problem: tuple) -> Array:
         offset = solve(log_pull, *problem).params - problem[2].centre
@@ -77,10 +82,11 @@ def _in_ball(P: Array, b: Array, region: Region) -> Solution:
     return solve(implicit(newton_map, log_pull, problem), *problem)
 
 
-def _in_box(P: Array, b: Array, lower: Array, upper: Array) -> Solution:
+def _in_box(P: Array, b: Array, lower: Array, upper: Array, init: Array | None = None) -> Solution:
     scale = _scale(P, b)
     problem = P / scale, b / scale, lower, upper
-    x, status = _active_set(*lax.stop_gradient(problem))
+    start = _best_corner(*problem) if init is None else init
+    x, status = _active_set(*lax.stop_gradient((*problem, start)))
     return Solution(implicit(_minimise_on_face, x, problem), status)
 
 
@@ -89,7 +95,7 @@ def _scale(P: Array, b: Array) -> Array:
     return jnp.where(scale > 0, scale, 1)
 
 
-def _active_set(P: Array, b: Array, lower: Array, upper: Array) -> Solution:
+def _active_set(P: Array, b: Array, lower: Array, upper: Array, start: Array) -> Solution:
     places = jnp.arange(len(b))
 
     def advance(state: tuple) -> tuple:
@@ -121,13 +127,17 @@ def _active_set(P: Array, b: Array, lower: Array, upper: Array) -> Solution:
         count, _, _, optimal = state
         return (count < 20 + 10 * len(b)) & ~optimal
 
-    # Fill the coordinates in the order of their vertices' values.
+    _, x, _, optimal = lax.while_loop(unfinished, advance, (0, start, False, False))
+    return Solution(x, status_of(optimal))
+
+
+def _best_corner(P: Array, b: Array, lower: Array, upper: Array) -> Array:
+    """Fill the coordinates in the order of their vertices' values."""
+    places = jnp.arange(len(b))
     cost, span = jnp.diag(P) / 2 + b, jnp.minimum(upper - lower, 1)
     earlier = (cost < cost[:, None]) | ((cost == cost[:, None]) & (places < places[:, None]))
     left = 1 - lower.sum() - jnp.where(earlier, span, 0).sum(1)
-    corner = jnp.clip(lower + left, lower, upper)
-    _, x, _, optimal = lax.while_loop(unfinished, advance, (0, corner, False, False))
-    return Solution(x, status_of(optimal))
+    return jnp.clip(lower + left, lower, upper)
 
 
 def _face_step(P: Array, slope: Array, free: Array) -> Array:

@@ -1,19 +1,15 @@
 """The one loop that feeds batches to a process's devices, or to a CPU's cores."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from operator import itemgetter
 from typing import Any
 
 import jax
-import joblib
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxstat.frontend.cores import count_cores, on_cores
 from jaxstat.frontend.runtime import Program, Runtime
-
-count_cores = cache(joblib.cpu_count)
 
 
 def in_batches(
@@ -58,15 +54,8 @@ def in_batches(
         report(min(step, n_items - start))
         return part
 
-    starts = range(0, n_items, step)
-    if threads > 1 and runtime.on_cpu and len(devices) == 1:
-        pool = ThreadPoolExecutor(threads)
-        try:
-            parts = list(pool.map(run, starts))
-        finally:
-            pool.shutdown(cancel_futures=True)
-    else:
-        parts = list(map(run, starts))
+    threads = threads if runtime.on_cpu and len(devices) == 1 else 1
+    parts = on_cores(run, range(0, n_items, step), threads)
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n_items], *parts)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxstat import engine
-from jaxstat.frontend.batches import count_cores, in_batches
+from jaxstat.frontend.batches import in_batches
 from jaxstat.frontend.machines import share_out
 from jaxstat.frontend.runtime import Program, Runtime, wrap_key
 
@@ -72,8 +72,7 @@ def run_each(
     batch_size = runtime.batch_size or _batch_size(runtime, floats_each, floats_kept)
 
     def run(program: Program, items: Any, batch_size: int, label: str) -> Any:
-        most_at_once = int(_CPU_BUDGET[1] / 8 / batch_size / (floats_each + floats_kept + 1))
-        threads = max(1, min(most_at_once, count_cores()))
+        threads = int(_CPU_BUDGET[1] / 8 / batch_size / (floats_each + floats_kept + 1))
 
         def locally(items: Any) -> Any:
             with progress_bar(runtime.progress, len(jax.tree.leaves(items)[0]), label) as bar:

@@ -1,7 +1,10 @@
 """Padding rows to a few sizes, so that new data rarely compiles again."""
 
+import math
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 _SMALLEST = 176  # its doublings lie 10% to 40% above the round sizes that people choose
@@ -19,20 +22,23 @@ def capacity(n_rows: int) -> int:
 
 def pad_rows(array: Any, size: int | None = None) -> Any:
     """Repeat the last row, so that any function of a row stays finite on the padding."""
-    xp = array.__array_namespace__()
-    short = (size or capacity(len(array))) - len(array)
-    padding = xp.broadcast_to(array[-1], (short, *array.shape[1:]))
-    return xp.concat([array, padding])
+    n_rows, size = len(array), size or capacity(len(array))
+    if isinstance(array, jax.Array):
+        return jnp.concat([array, jnp.broadcast_to(array[-1], (size - n_rows, *array.shape[1:]))])
+    padded = aligned_empty(size, *array.shape[1:], dtype=array.dtype)
+    padded[:n_rows], padded[n_rows:] = array, array[-1]
+    return padded
 
 
 def pad_weights(weights: np.ndarray, size: int | None = None) -> np.ndarray:
     """Give the padding no weight."""
-    short = (size or capacity(len(weights))) - len(weights)
-    return np.concatenate([weights, np.zeros((short, *weights.shape[1:]), weights.dtype)])
+    padded = aligned_empty(size or capacity(len(weights)), *weights.shape[1:], dtype=weights.dtype)
+    padded[: len(weights)], padded[len(weights) :] = weights, 0
+    return padded
 
 
-def aligned_empty(n_rows: int, n_columns: int) -> np.ndarray:
-    """An empty matrix on a 64-byte boundary, which JAX on a CPU reads without copying."""
-    flat = np.empty(n_rows * n_columns + 8)
-    start = -flat.ctypes.data % 64 // 8
-    return flat[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+def aligned_empty(*shape: int, dtype: Any = np.float64) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX on a CPU reads without copying."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(n_bytes + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.frontend.tables import (
     Table,
     as_column,
@@ -101,7 +102,7 @@ def _gaps(values: Table | pd.Series, argument: str) -> dict[str, np.ndarray]:
             for name, (_, column) in columns
             for place, rows in _gaps(column, f"column {name!r} of {argument}").items()
         }
-    finite = values.__array_namespace__().isfinite(values)
+    finite = namespace(values).isfinite(values)
     if finite.all():
         return {}
     if values.ndim != 2:

@@ -27,10 +27,13 @@ class Program(NamedTuple):
     options: tuple[tuple[str, Any], ...]
     hot: bool  # whether elementwise arithmetic dominates, so that it pays to compile slowly
     fused: bool = True  # on a long chain of steps, fusing takes a CPU exponential time
+    cold: bool = False  # whether it runs so briefly that it pays to compile without optimising
 
     @classmethod
-    def of(cls, function: Callable, /, *, hot: Any = False, **options: Any) -> "Program":
-        return cls(function, tuple(options.items()), hot)
+    def of(
+        cls, function: Callable, /, *, hot: Any = False, cold: Any = False, **options: Any
+    ) -> "Program":
+        return cls(function, tuple(options.items()), hot, cold=cold)
 
     def inside(self, function: Callable) -> "Program":
         """``function``, which calls this as its option ``program``, and is compiled as this is."""
@@ -57,7 +60,7 @@ class Runtime:
 
     def replace(self, **settings: Any) -> Self:
         """The same devices, with another ``batch_size`` or ``progress``."""
-        other = object.__new__(type(self))
+        other = type(self)(self.devices)
         vars(other).update(vars(self) | settings)
         return other
 
@@ -154,7 +157,8 @@ def _vmapped(*args: Any, program: Program) -> Any:
 def _jitted(program: Program, on_cpu: bool) -> Any:
     options: dict[str, Any] = {}
     if on_cpu and not jax.config.read("jax_disable_most_optimizations"):
-        options["xla_backend_optimization_level"] = 1  # runs as fast as 3, and compiles faster
+        # Level 1 runs as fast as 3, and compiles faster.
+        options["xla_backend_optimization_level"] = 0 if program.cold else 1
     if on_cpu and program.hot:
         options["xla_cpu_prefer_vector_width"] = 512  # where the processor has it
     if on_cpu and not program.hot and jax.__version_info__ < (0, 11):

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxstat.frontend.padding import aligned_empty, capacity, pad_rows
 from jaxstat.frontend.tables import Matrix
 
-_CHUNK = 2048  # rows whose temporaries stay in the cache
+_CHUNK = 1024  # rows whose temporaries stay in the cache
 _ROUNDING = 1e-13  # a spread below this share of the mean is rounding, and the column is constant
 
 
@@ -53,7 +54,7 @@ class Scaling(NamedTuple):
         """Standardise on the first sample. The others lend a scale to its constant columns."""
         mean, spreads = samples[0].mean, np.array([sample.spread for sample in samples])
         scale = spreads[(spreads > 0).argmax(0), np.arange(len(mean))]
-        agree = np.isclose([sample.mean for sample in samples], mean, 1e-12, 0).all(0)
+        agree = (abs([sample.mean for sample in samples] - mean) <= 1e-12 * abs(mean)).all(0)
         own = np.flatnonzero((scale == 0) & (mean != 0) & agree)
         constant = 0 if intercept else int(own[0]) if len(own) else None
         if constant is None:
@@ -67,27 +68,30 @@ class Scaling(NamedTuple):
     def apply(self, X: Matrix, *, padded: bool = False) -> Matrix:
         """The scaled columns, with ``pad_rows`` if asked, which then costs no further copy."""
         if not isinstance(X, np.ndarray):
-            xp = X.__array_namespace__()
-            scaled = xp.concat(
-                [xp.ones((len(X), int(self.intercept))), (X - self.centre) / self.scale], axis=1
-            )
+            ones = jnp.ones((len(X), int(self.intercept)))
+            scaled = jnp.hstack([ones, (X - self.centre) / self.scale])
             return pad_rows(scaled) if padded else scaled
         n, first = len(X), int(self.intercept)
         scaled = aligned_empty(capacity(n) if padded else n, first + X.shape[1])
+        centres, factors = (
+            np.tile(row, min(n, _CHUNK))
+            for row in (self._after(0, self.centre), self._after(1, 1 / self.scale))
+        )
         for start in range(0, n, _CHUNK):
             part = scaled[start : min(start + _CHUNK, n)]
-            part[:, :first], part[:, first:] = (
-                1,
-                (X[start : start + _CHUNK] - self.centre) * (1 / self.scale),
-            )
+            part[:, :first], part[:, first:] = 1, X[start : start + _CHUNK]
+            # Flat arrays, because NumPy's broadcasting is slow along short rows.
+            flat = part.ravel()
+            flat -= centres[: len(flat)]
+            flat *= factors[: len(flat)]
         scaled[n:] = scaled[n - 1]
         return scaled
 
     def to_units(self) -> np.ndarray:
         """The matrix that takes coefficients of the scaled columns to those of the user's."""
-        matrix = np.diag(np.r_[[1.0] * self.intercept, 1 / self.scale])
+        matrix = np.diag(self._after(1, 1 / self.scale))
         if self.constant is not None:
-            shifts = np.r_[[0] * self.intercept, self.centre / self.scale]
+            shifts = self._after(0, self.centre / self.scale)
             matrix[self.constant] -= shifts * matrix[self.constant, self.constant]
         return matrix
 
@@ -95,5 +99,10 @@ class Scaling(NamedTuple):
         """The mean of xx' over a sample's scaled rows."""
         varies = sample.spread > 0
         covariance = sample.covariance * np.outer(varies / self.scale, varies / self.scale)
-        mean = np.r_[[1] * self.intercept, (sample.mean - self.centre) / self.scale]
-        return np.pad(covariance, (int(self.intercept), 0)) + np.outer(mean, mean)
+        mean = self._after(1, (sample.mean - self.centre) / self.scale)
+        gram = np.outer(mean, mean)
+        gram[self.intercept :, self.intercept :] += covariance
+        return gram
+
+    def _after(self, at_intercept: float, by_column: np.ndarray) -> np.ndarray:
+        return np.concatenate([[at_intercept] * self.intercept, by_column])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxstat.engine.resampling import LAWS, Scheme
+from jaxstat.engine.resampling import LARGE_STRATUM, LAWS, Scheme
 from jaxstat.frontend.options import check_choice, check_count
 from jaxstat.frontend.padding import capacity, pad_weights
 from jaxstat.frontend.rows import check_aligned, usable_rows
@@ -54,6 +54,7 @@ def read_scheme(
         None if block is None else np.int32(block),
         None if frequencies is None else pad_weights(frequencies),
         np.int32(units.n_rows if clusters is None else clusters.max() + 1),
+        strata is not None and bool(np.bincount(strata).min() >= LARGE_STRATUM),
     )
 
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key
 from jaxstat.frontend.schemes import read_scheme
-from jaxstat.frontend.tracing import Traced, blamed, trace_values
+from jaxstat.frontend.tracing import blamed, trace_values
 
 
 def bootstrap(
@@ -65,7 +65,11 @@ def bootstrap(
     if not np.isfinite(functional.value).all():
         raise ValueError("statistic returns NaN or infinity on the data as they are.")
     scheme = read_scheme(units, weights, strata, block, functional.contributions)
-    first = partial(_first_draws, functional, key, scheme, float32, Made())
+    make = partial(functional.draws, key, scheme=scheme)
+    if float32:
+        narrow = replace(functional, function=traced.in_float32())
+        make = partial(_float32_draws, partial(narrow.draws, key, scheme=scheme), make)
+    first = partial(Made().first, make=make)
     return Bootstrap(
         pd.Series(functional.value, names),
         pd.DataFrame(first(n_draws), columns=names),
@@ -112,16 +116,11 @@ class Functional:
         return run_draws(self.runtime, program, key, draws, args, floats_each=floats)
 
 
-def _first_draws(
-    functional: Functional, key: np.ndarray, scheme: Scheme, float32: bool, made: Made, n_draws: int
-) -> np.ndarray:
-    if not float32:
-        return made.first(n_draws, partial(functional.draws, key, scheme=scheme))
-    narrow = replace(functional, function=cast(Traced, functional.function).in_float32())
-    draws = made.first(n_draws, partial(narrow.draws, key, scheme=scheme)).astype(float)
-    exact = functional.draws(key, min(N_CHECKED, n_draws), scheme)
-    check_float32(draws, exact, np.nanstd(draws, axis=0))
-    return draws
+def _float32_draws(narrow: Callable, exact: Callable, draws: range) -> np.ndarray:
+    values = narrow(draws).astype(float)
+    if draws.start == 0:
+        check_float32(values, exact(draws[:N_CHECKED]), np.nanstd(values, axis=0))
+    return values
 
 
 def _value(weights: jax.Array, args: tuple, *, function: Callable) -> jax.Array:

@@ -16,6 +16,7 @@ from jaxstat.frontend.warnings import warn
 Matrix: TypeAlias = Any  # a float64 array of NumPy's, or of JAX's if it came on an accelerator
 Table: TypeAlias = Any  # a pandas frame or a Matrix
 
+_NATIVE = np.ndarray, pd.DataFrame, pd.Series
 _NUMBER_KINDS = "integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"
 
 
@@ -27,7 +28,7 @@ def as_table(values: Any, argument: str) -> Table:
     """A frame if the columns have names or hold text, and otherwise a matrix."""
     if issparse(values):
         raise TypeError(f"{argument} is sparse, but must be dense: pass {argument}.toarray().")
-    if nw.dependencies.is_into_dataframe(values) and not isinstance(values, pd.DataFrame):
+    if not isinstance(values, _NATIVE) and nw.dependencies.is_into_dataframe(values):
         frame = nw.from_native(values, eager_only=True)
         values = pd.DataFrame({column.name: _to_pandas(column) for column in frame.iter_columns()})
     if isinstance(values, pd.DataFrame):
@@ -56,7 +57,7 @@ def as_column(values: Any, argument: str, *, copy: bool = True) -> pd.Series:
 
     A caller that neither changes nor keeps the column may spare an array's ``copy``.
     """
-    if nw.dependencies.is_into_series(values) and not isinstance(values, pd.Series):
+    if not isinstance(values, _NATIVE) and nw.dependencies.is_into_series(values):
         values = _to_pandas(nw.from_native(values, series_only=True))
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values)

@@ -6,14 +6,19 @@ second. They take the cores from XLA's own threads, which can double the time of
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 import scipy.linalg  # noqa: F401  JAX's factorisations use SciPy's BLAS, which must be loaded first
 from threadpoolctl import ThreadpoolController
 
-_controller = cache(ThreadpoolController)
-_lock, _limit, _users = threading.Lock(), ExitStack(), 0
+_lock, _users = threading.Lock(), 0
+_settings: list[int] = []
+
+
+@cache
+def _libraries() -> list:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
@@ -22,7 +27,8 @@ def one_blas_thread() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            _settings[:] = [library.num_threads for library in _libraries()]
+            _set_threads([1] * len(_settings))
         _users += 1
     try:
         yield
@@ -30,4 +36,10 @@ def one_blas_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                _limit.close()
+                _set_threads(_settings)
+
+
+def _set_threads(counts: list[int]) -> None:
+    """ThreadpoolController's own ``limit`` takes a tenth of a small fit's time."""
+    for library, count in zip(_libraries(), counts, strict=True):
+        library.set_num_threads(count)

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -23,13 +23,16 @@ from jaxstat.frontend.tables import on_accelerator
 class Traced:
     """``function(*inputs)`` as ``traced(*inputs, captured)``. Equal programs compare equal.
 
-    The function returns one array. Build this inside ``Runtime.active``.
+    The function returns one array.
     """
 
-    def __init__(self, function: Callable, *inputs: Any, differentiable: bool = True) -> None:
-        self._function, self._differentiable = function, differentiable
+    def __init__(
+        self, function: Callable, *inputs: Any, differentiable: bool = True, float32: bool = False
+    ) -> None:
+        self._function, self._differentiable, self._float32 = function, differentiable, float32
         self._inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
-        self._trace()
+        with jax.enable_x64(not float32):
+            self._trace()
 
     def _trace(self) -> None:
         program = jax.make_jaxpr(lambda *inputs: self._function(*inputs))(*self._inputs)
@@ -61,10 +64,9 @@ class Traced:
 
     def in_float32(self) -> "Traced":
         """The same function, computing in float32. It takes the same ``captured`` arrays."""
-        narrow = object.__new__(Traced)
-        vars(narrow).update(vars(self))
-        with jax.enable_x64(False):
-            narrow._trace()
+        narrow = Traced(
+            self._function, *self._inputs, differentiable=self._differentiable, float32=True
+        )
         if list(map(np.shape, narrow.captured)) != list(map(np.shape, self.captured)):
             raise ValueError('The function differs in float32. Use dtype="float64".')
         return narrow
@@ -75,13 +77,9 @@ class Traced:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Traced) and self._key == other._key
 
-    def __getstate__(self) -> dict:
-        return {name: getattr(self, name) for name in ("_function", "_inputs", "_differentiable")}
-
-    def __setstate__(self, state: dict) -> None:
-        self.__dict__.update(state)
-        with jax.enable_x64(True):
-            self._trace()
+    def __reduce__(self) -> tuple:
+        again = partial(Traced, differentiable=self._differentiable, float32=self._float32)
+        return again, (self._function, *self._inputs)
 
 
 @dataclass(frozen=True)

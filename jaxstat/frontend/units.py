@@ -59,7 +59,7 @@ def read_units(
     given = {name: pd.Series(x) for name, x in weights.items() if extras[name] is not None}
     complete = usable_rows({**arguments, **given, **ways}, missing)
     frequencies = weights["freq_weight"]
-    if (frequencies[complete] % 1).any():
+    if freq_weight is not None and (frequencies[complete] % 1).any():
         raise ValueError(
             "freq_weight must hold whole numbers. For other weights, use sample_weight."
         )

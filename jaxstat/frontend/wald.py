@@ -10,6 +10,7 @@ from scipy import special
 from jaxstat.frontend.options import count_tails
 from jaxstat.frontend.tables import as_null
 
+_ENDS = pd.Index(["lower", "upper"])  # which takes longer to build than a frame does
 _BAND_DRAWS = 100_000  # puts the simulation error of a band's width near 0.2%
 
 
@@ -49,9 +50,8 @@ class Normal:
 
     def conf_int(self, alpha: float, alternative: str, simultaneous: bool = False) -> pd.DataFrame:
         reach = self.critical(alpha, alternative, simultaneous) * self.stderr
-        return as_interval(
-            self.estimate - reach, self.estimate + reach, self.estimate.index, alternative
-        )
+        centre = self.estimate.to_numpy()
+        return as_interval(centre - reach, centre + reach, self.estimate.index, alternative)
 
     def p_values(self, value: Any, alternative: str) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -59,6 +59,13 @@ class Normal:
                 (self.estimate.to_numpy() - as_null(value, len(self.cov))) / self.stderr
             )
         return by_alternative(special.stdtr(self.df, -z), special.stdtr(self.df, z), alternative)
+
+    def table(self, value: Any, alpha: float, alternative: str) -> pd.DataFrame:
+        """Estimates, standard errors, intervals, and p-values for being equal to ``value``."""
+        lower, upper = self.conf_int(alpha, alternative).to_numpy().T
+        columns = {"estimate": self.estimate.to_numpy(), "stderr": self.stderr}
+        columns |= {"lower": lower, "upper": upper, "p_value": self.p_values(value, alternative)}
+        return pd.DataFrame(columns, self.estimate.index)
 
     def joint_test(self, value: Any) -> WaldTest:
         if not self.stderr.all():
@@ -89,11 +96,9 @@ class Normal:
 
 def as_interval(lower: Any, upper: Any, index: Any, alternative: str) -> pd.DataFrame:
     """The frame of ``conf_int``, with the unwanted end of a one-sided interval made infinite."""
-    ends = {
-        "lower": np.where(alternative == "less", -np.inf, lower),
-        "upper": np.where(alternative == "greater", np.inf, upper),
-    }
-    return pd.DataFrame(ends, index)
+    lower = np.where(alternative == "less", -np.inf, lower)
+    upper = np.where(alternative == "greater", np.inf, upper)
+    return pd.DataFrame(np.column_stack([lower, upper]), index, _ENDS.view(), copy=False)
 
 
 def by_alternative(greater: np.ndarray, less: np.ndarray, alternative: str) -> np.ndarray:

@@ -1,0 +1,40 @@
+"""Users' functions compare equal exactly when they compute the same thing."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxstat.frontend.tracing import Traced
+
+X = np.ones(3)
+
+
+def with_slope(slope):
+    function = jax.custom_jvp(jnp.sin)
+    function.defjvps(lambda tangent, *_: slope * tangent)
+    return lambda x: function(x).sum()
+
+
+FAMILIES = {
+    "number": lambda c: lambda x: jnp.logaddexp(c, x).sum(),
+    "index": lambda c: lambda x: x[c],
+    "power": lambda c: lambda x: (x ** (c + 1)).sum(),
+    "order": lambda c: lambda x: x[0] - x[1] if c == 1 else -(x[0] - x[1]),
+    "loop": lambda c: lambda x: jax.lax.fori_loop(0, 3, lambda _, total: total + c * x[0], x[1]),
+    "jitted": lambda c: lambda x: jax.jit(lambda x: x @ np.full(3, c))(x),
+    "derivative": with_slope,
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_a_changed_function_is_another_program(family):
+    first, same, changed = (Traced(family(c), X) for c in (1, 1, 2))
+    assert first == same
+    assert first != changed
+
+
+def test_unchanged_steps_are_lowered_once(monkeypatch):
+    first = Traced(FAMILIES["number"](7), X)
+    monkeypatch.delattr(jax, "vjp")
+    assert Traced(FAMILIES["number"](7), X) == first
