@@ -1,4 +1,4 @@
-"""Random graphs, as boolean adjacency matrices. ``seed`` is whatever NumPy's generator takes."""
+"""Random graphs, as boolean adjacency matrices. ``random_state`` seeds a NumPy generator."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,27 +8,27 @@ import numpy as np
 from jaxstat.correlation.triangulation import triangulate
 
 
-def erdos_renyi(n_nodes: int, density: float, seed: Any = None) -> np.ndarray:
+def erdos_renyi(n_nodes: int, density: float, random_state: Any = None) -> np.ndarray:
     """Each pair is an edge with probability ``density``."""
-    return block_model([n_nodes], density, 0, seed)
+    return block_model([n_nodes], density, 0, random_state)
 
 
 def block_model(
-    sizes: Sequence[int], within: float, between: float, seed: Any = None
+    sizes: Sequence[int], within: float, between: float, random_state: Any = None
 ) -> np.ndarray:
     """A pair is an edge with probability ``within`` inside a block, and otherwise ``between``."""
     _check_probabilities(within, between)
     block = np.repeat(np.arange(len(sizes)), sizes)
     chances = np.where(block == block[:, None], within, between)
-    upper = np.triu(np.random.default_rng(seed).random(chances.shape) < chances, 1)
+    upper = np.triu(np.random.default_rng(random_state).random(chances.shape) < chances, 1)
     return upper | upper.T
 
 
-def barabasi_albert(n_nodes: int, n_links: int, seed: Any = None) -> np.ndarray:
+def barabasi_albert(n_nodes: int, n_links: int, random_state: Any = None) -> np.ndarray:
     """From a star, each new node joins ``n_links`` others, chosen in proportion to degree."""
     if not 1 <= n_links < n_nodes:
         raise ValueError(f"n_links must be from 1 to n_nodes − 1, not {n_links!r}.")
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(random_state)
     edges, degrees = np.zeros((n_nodes, n_nodes), bool), np.zeros(n_nodes)
     chosen = np.arange(n_links)
     for node in range(n_links, n_nodes):
@@ -40,13 +40,13 @@ def barabasi_albert(n_nodes: int, n_links: int, seed: Any = None) -> np.ndarray:
 
 
 def watts_strogatz(
-    n_nodes: int, n_neighbours: int, rewiring: float = 0.1, seed: Any = None
+    n_nodes: int, n_neighbours: int, rewiring: float = 0.1, random_state: Any = None
 ) -> np.ndarray:
     """A ring of nodes joined to their nearest, whose edges move with probability ``rewiring``."""
     if n_neighbours % 2 or not 0 <= n_neighbours < n_nodes:
         raise ValueError(f"n_neighbours must be even and below n_nodes, not {n_neighbours!r}.")
     _check_probabilities(rewiring)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(random_state)
     nodes = np.arange(n_nodes)
     apart = np.abs(nodes - nodes[:, None])
     edges = np.minimum(apart, n_nodes - apart) <= n_neighbours // 2  # loops bar self-links below
@@ -58,10 +58,10 @@ def watts_strogatz(
     return edges & (apart > 0)
 
 
-def chordal(n_nodes: int, density: float, seed: Any = None) -> np.ndarray:
+def chordal(n_nodes: int, density: float, random_state: Any = None) -> np.ndarray:
     """The triangulation of a sparser random graph, whose density is near ``density``."""
     _check_probabilities(density)
-    marks = np.triu(np.random.default_rng(seed).random((n_nodes, n_nodes)), 1)
+    marks = np.triu(np.random.default_rng(random_state).random((n_nodes, n_nodes)), 1)
     marks += marks.T + np.eye(n_nodes)
     wanted = density * n_nodes * (n_nodes - 1)
     low, high, tried = 0.0, 1.0, [marks < 0, marks < 1]

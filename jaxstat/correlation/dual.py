@@ -18,7 +18,7 @@ NO_MEAN = -2.0  # never binds, whereas −1 may, and would then take a share of 
 
 
 class Spectrum(NamedTuple):
-    """A symmetric matrix's eigenvalues, in ascending order, and its eigenvectors."""
+    """A symmetric matrix's eigenvalues and eigenvectors."""
 
     values: Array
     vectors: Array
@@ -44,6 +44,17 @@ class Spectrum(NamedTuple):
         """The derivative of P₊ at the matrix, as a linear map."""
         Q, Qt, slopes = self.vectors, self.vectors.T, self.slopes()
         return lambda change: symmetric(Q @ (slopes * (Qt @ change @ Q)) @ Qt)
+
+    def diagonal_derivative(self, dtype: DTypeLike) -> tuple[Callable[[Array], Array], Array]:
+        """The same between diagonals, which is half the work, and that map's own diagonal."""
+        Q, slopes = self.vectors.astype(dtype), self.slopes().astype(dtype)
+        Qt, ones = Q.T, jnp.ones(len(Q), dtype)
+
+        # XLA would fuse ``sum`` with a matrix product, into a kernel nine times as slow.
+        def product(change: Array) -> Array:
+            return ((Q @ (slopes * ((Qt * change) @ Q))) * Q) @ ones
+
+        return product, ((Q**2 @ slopes) * Q**2) @ ones
 
 
 class Problem(NamedTuple):
@@ -80,16 +91,8 @@ class Problem(NamedTuple):
         if self.edges is not None:
             derivative = spectrum.derivative()
             return lambda change: self.restrict(derivative(change), binds) + ridge * change
-        # Diagonal multipliers take two matrix products instead of four.
-        Q, Qt, slopes = spectrum.vectors, spectrum.vectors.T, spectrum.slopes()
-
-        def product(change: Array) -> Array:
-            y = jnp.diag(change)
-            terms = (Q @ (slopes * ((Qt * y) @ Q))) * Q
-            # XLA would fuse ``sum`` with the matrix product, into a kernel nine times as slow.
-            return jnp.diag(terms @ jnp.ones_like(y) + ridge * y)
-
-        return product
+        product, _ = spectrum.diagonal_derivative(self.target.dtype)
+        return lambda change: jnp.diag(product(jnp.diag(change))) + ridge * change
 
     def mean_bound(self, multiplier: Array, ceiling: Array) -> Array:
         """A bound on every feasible matrix's edge mean, given that <Y, C> ≤ ``ceiling`` for all.

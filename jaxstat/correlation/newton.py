@@ -45,9 +45,8 @@ def minimise(
     reach = jnp.abs(target * problem.adjacency).sum() - p
 
     def step(last: Iterate) -> Iterate:
-        multiplier = last.multiplier + last.length * last.direction
-        spectrum = Spectrum.of(target + multiplier)
-        top, spread = spectrum.values[-1], 1 + jnp.abs(spectrum.values).max()
+        multiplier, spectrum = _level(problem, last.multiplier + last.length * last.direction)
+        top, spread = spectrum.values.max(), 1 + jnp.abs(spectrum.values).max()
         positive = spectrum.positive_part()
         value = (positive * positive / 2 - multiplier * problem.required).sum()
         rounding = 10 * eps * p * spread * (1 + jnp.abs(top))
@@ -65,14 +64,8 @@ def minimise(
         # Far from the solution eigenvalues will change sign, which a blurred Hessian foresees.
         caution = jnp.clip(last.caution / jnp.where(last.length < 1, 1, 1.2), 0.01, 1)
         blurred = spectrum._replace(blur=caution * size * jnp.sqrt(spread / p))
-        # With no graph the Hessian is cheap and well conditioned, so accuracy saves whole steps.
-        accuracy = jnp.minimum(*((0.01, size) if problem.edges is None else (0.1, jnp.sqrt(size))))
-        direction, _ = conjugate_gradients(
-            problem.hessian(blurred, binds),
-            -gradient,
-            jnp.maximum(accuracy, 0.3 * tolerance / size),
-            jnp.where(descends & ~ended, max_products, 0),
-        )
+        budget = jnp.where(descends & ~ended, max_products, 0)
+        direction = _direction(problem, blurred, binds, gradient, tolerance, budget)
         # ν stays at or above zero: a step stops there, and from there may only raise it.
         rise = problem.edge_mean(direction)
         direction = problem.restrict(direction, inside | (rise > 0))
@@ -101,3 +94,51 @@ def minimise(
     return lax.while_loop(
         lambda it: (it.status == Status.UNFINISHED.value) & (it.n_steps < max_steps), step, first
     )
+
+
+def _level(problem: Problem, multiplier: Array) -> tuple[Array, Spectrum]:
+    """The multiplier plus its best multiple of I, and the spectrum there.
+
+    That move keeps the eigenvectors, so it is free, and it saves about one step. Isolated nodes,
+    which pad a problem, are right already and stay where they are.
+    """
+    values, vectors, _ = Spectrum.of(problem.target + multiplier)
+    if problem.edges is not None:  # the zeros' multipliers matter more, and nothing is saved
+        return multiplier, Spectrum(values, vectors)
+    joined = jnp.sign(jnp.abs(problem.target * problem.adjacency).sum(1))
+    inside, outside = jnp.stack([joined, 1 - joined]) @ vectors**2
+    moves = jnp.sign(inside)
+    # The positive eigenvalues must add up to the number of nodes. Try keeping each number of them.
+    kept = jnp.where(values >= values[:, None], moves, 0)
+    shift = ((joined.sum() - kept @ values) / kept.sum(1)).min(where=moves > 0, initial=jnp.inf)
+    # At a tie, an eigenvector may mix the two kinds of node.
+    shift = jnp.where(((inside * outside).max() == 0) & jnp.isfinite(shift), shift, 0)
+    return multiplier + shift * joined * problem.identity, Spectrum(values + shift * moves, vectors)
+
+
+def _direction(
+    problem: Problem,
+    spectrum: Spectrum,
+    binds: Array,
+    gradient: Array,
+    tolerance: Array | float,
+    max_products: Array,
+) -> Array:
+    """Newton's direction, no more accurate than the next residual needs."""
+    size = norm(gradient)
+    enough = 0.3 * tolerance / size
+    if problem.edges is not None:
+        accuracy = jnp.maximum(jnp.minimum(0.1, jnp.sqrt(size)), enough)
+        hessian = problem.hessian(spectrum, binds)
+        return conjugate_gradients(hessian, -gradient, accuracy, max_products)[0]
+
+    # With no graph the Hessian is nearly diagonal, so accuracy is cheap, even in float32.
+    product, diagonal = spectrum.diagonal_derivative(jnp.float32)
+    scales = lax.rsqrt(diagonal + epsilon(problem.target))
+    scaled, _ = conjugate_gradients(
+        lambda change: scales * product(scales * change) + epsilon(scales) * change,
+        scales * (jnp.diag(gradient) / -size).astype(scales.dtype),
+        jnp.maximum(jnp.minimum(0.01, size), enough),
+        max_products,
+    )
+    return jnp.diag(size * scales * scaled)

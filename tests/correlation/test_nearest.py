@@ -48,7 +48,7 @@ def test_exact_cases(cycle):
         (designs.erdos_renyi(51, 0.5, 0), 0.2, 0, 1),
         (designs.erdos_renyi(51, 0.1, 0), None, 0, 1),
         (designs.chordal(50, 0.5, 0), 0.4, 0.05, 1),
-        (designs.watts_strogatz(8, 4, seed=0), -0.02, 0.3, 1),
+        (designs.watts_strogatz(8, 4, random_state=0), -0.02, 0.3, 1),
         (designs.block_model([4, 3, 1], 1, 0, 0), 0.9, 0, 1),
         (designs.barabasi_albert(8, 2, 0), 0.1, 0, 50),
         (designs.erdos_renyi(8, 1), None, 0.1, 20),
@@ -100,6 +100,19 @@ def test_no_graph():
     assert_allclose(nearest_correlation(valid).matrix, valid, atol=1e-12)
     assert_array_equal(nearest_correlation(valid, np.zeros((8, 8))).matrix, np.eye(8))
     assert nearest_correlation([[1]]).matrix == 1
+
+
+def test_no_graph_agrees_with_the_complete_graph():
+    """A mean that never binds takes the general solver. Isolated nodes tie with an eigenvalue 1."""
+    targets = uniform_targets(60, 7)
+    targets[:20] = (0.8 * targets[:20]).round()
+    targets[20:40, 3] = targets[20:40, :, 3] = 0
+    targets[40:] *= 20
+    targets[:, *np.diag_indices(7)] = 1
+    plain, general = (
+        nearest_correlation(targets, None, mean, min_eigenvalue=0.05).matrix for mean in (None, -1)
+    )
+    assert_allclose(plain, general, atol=1e-7, rtol=0)
 
 
 def test_largest_mean():

@@ -1,5 +1,7 @@
 """Random matrices, and the graph models."""
 
+import pickle
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy import linalg, stats
 
 from jaxstat import nearest_correlation, sample_correlation
 from jaxstat.correlation import designs, triangulate
+from jaxstat.correlation.estimator import running
 from jaxstat.frontend.warnings import DataWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -31,6 +34,28 @@ def test_draws_are_valid_and_reproducible(method):
     assert not np.allclose(draw(None, None).matrix, draw(None, None).matrix)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_an_extended_run_equals_a_longer_one_and_repeats_no_draw(method, monkeypatch):
+    graph = nx.wheel_graph(7)
+    one, short, whole = (
+        sample_correlation(graph, size, method=method, random_state=1) for size in (None, 7, 10)
+    )
+    assert_array_equal(one.extend(9).matrix, whole.matrix)
+    sizes, run_each = [], running.run_each
+    monkeypatch.setattr(
+        running,
+        "run_each",
+        lambda *args, **how: sizes.append(len(args[2][0])) or run_each(*args, **how),
+    )
+    extended = pickle.loads(pickle.dumps(short)).extend(3)
+    assert set(sizes) == {3}
+    assert extended.to_frame().equals(whole.to_frame())
+    assert_array_equal(extended.matrix, whole.matrix)
+    assert len(short.matrix) == 7
+    with pytest.raises(ValueError, match="n_draws"):
+        short.extend(0)
+
+
 def test_projections_of_uniform_targets():
     edges = designs.erdos_renyi(8, 0.6, 0)
     result = sample_correlation(edges, 100, min_mean=0.2, random_state=0)
@@ -46,6 +71,9 @@ def test_a_graph_for_each_draw():
     for method in "projection", "cholesky":
         matrices = sample_correlation(graphs, method=method, random_state=0).matrix
         assert_array_equal(matrices != np.eye(6), graphs)
+    for listed in sample_correlation(graphs), sample_correlation(graphs[0], min_mean=[0, 0.1]):
+        with pytest.raises(ValueError, match="its own graph or min_mean"):
+            listed.extend(1)
 
 
 def assert_same_law(ours, expected, edges):

@@ -58,7 +58,7 @@ def read_min_mean(min_mean: Any, edges: np.ndarray) -> np.ndarray | None:
     """No mean, one, or one for each matrix."""
     if min_mean is None:
         return None
-    means = as_numbers(min_mean, "min_mean")
+    means = as_numbers(min_mean, "min_mean").copy()  # a result may outlive the caller's array
     if means.ndim > 1 or not means.size or not (np.abs(means) <= 1).all():
         raise ValueError(
             f"min_mean must be a number from −1 to 1, or a list of them, not {min_mean!r}."

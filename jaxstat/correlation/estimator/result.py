@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -59,8 +59,9 @@ class Correlations(Report):
         labels: pd.Index,
         shape: tuple[int, ...],
         runtime: Runtime,
-    ) -> "Correlations":
-        """Build the result in the user's ``shape``, and warn of any failure."""
+        *more: Any,
+    ) -> Self:
+        """Give the user's ``shape``, and warn of any failure. ``more`` are a subclass's fields."""
 
         def shaped(stack: np.ndarray) -> Any:
             if shape:
@@ -68,14 +69,13 @@ class Correlations(Report):
                 return stack if whole else np.broadcast_to(stack, shape + stack.shape[1:])
             return stack[0] if stack.ndim > 1 else stack.item()
 
-        matrix, *rest = map(shaped, outcome._replace(status=_STATUS_NAMES[outcome.status]))
+        named = outcome._replace(status=_STATUS_NAMES[outcome.status])
+        matrix, status, lower, upper = map(shaped, named)
         if not shape and are_names(labels):
             matrix = pd.DataFrame(matrix, labels, labels)
         target = None if targets is None else shaped(targets + np.eye(len(labels)))
-        status, lower, upper = rest
-        result = cls(
-            matrix, status, lower, upper, target, shaped(edges), labels, runtime.device_names
-        )
+        devices = runtime.device_names
+        result = cls(matrix, status, lower, upper, target, shaped(edges), labels, devices, *more)
         if (outcome.status != Status.CONVERGED).any():
             for category, note in result._notes().items():
                 warn(note, category)

@@ -12,7 +12,8 @@ _MATRICES_HELD = 25  # by a solver
 
 
 def padded_size(n_nodes: int) -> int:
-    return n_nodes + -n_nodes % max(8, 1 << n_nodes.bit_length() >> 5)
+    """Large sizes avoid the powers of two, whose rows compete for the same lines of the cache."""
+    return n_nodes + (8 - n_nodes) % max(8, 1 << n_nodes.bit_length() >> 5)
 
 
 def pad_nodes(stack: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """``sample_correlation``."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from jaxstat.correlation.estimator.inputs import batch_shape, check_floor, read_
 from jaxstat.correlation.estimator.result import Correlations, Outcome
 from jaxstat.correlation.estimator.running import pad_nodes, run_stacks
 from jaxstat.correlation.estimator.solving import project
+from jaxstat.correlation.estimator.squares import Squares
 from jaxstat.correlation.triangulation import triangulate
 from jaxstat.engine.status import Status
-from jaxstat.frontend.draws import key_of
+from jaxstat.frontend.draws import Made, key_of
 from jaxstat.frontend.options import check_choice, check_count
 from jaxstat.frontend.runtime import Program, Runtime, as_key
 
@@ -24,6 +27,23 @@ _GENERATORS: dict[str, Callable] = {
     "cholesky": draws.partial_orthogonalisation,
 }
 _MOST_NODES_TO_ORTHOGONALISE = 1000  # the time grows as the fourth power
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RandomCorrelations(Correlations):
+    """Draws, to which more can be added."""
+
+    _sampler: "Sampler"
+
+    def extend(self, n_draws: int) -> "RandomCorrelations":
+        """A stack with ``n_draws`` more draws, as if they had been asked for at the start."""
+        check_count("n_draws", n_draws)
+        if self._sampler.graphs.stacked or np.ndim(self._sampler.means):
+            raise ValueError(
+                "Each of these draws has its own graph or min_mean, so further ones have none. "
+                "Call sample_correlation with longer lists and the same random_state."
+            )
+        return self._sampler.first(np.size(self.status) + n_draws)
 
 
 def sample_correlation(
@@ -38,7 +58,7 @@ def sample_correlation(
     device: Any = None,
     batch_size: int | None = None,
     progress: bool | None = None,
-) -> Correlations:
+) -> RandomCorrelations:
     """Random correlation matrices that are zero off a graph's edges.
 
     Args:
@@ -60,32 +80,52 @@ def sample_correlation(
     check_count("max_steps", max_steps)
     if min_mean is not None and method != "projection":
         raise ValueError(f"method={method!r} cannot impose min_mean; use method='projection'.")
-    runtime = Runtime(device, batch_size, progress)
+    runtime, key = Runtime(device, batch_size, progress), as_key(random_state)
     graphs = read_graph(graph)
-    edges, p = graphs.values, len(graphs.labels)
-    means = read_min_mean(min_mean, edges)
-    shape = batch_shape(p, means, size=size, graph=graphs.n_stacked)
+    means = read_min_mean(min_mean, graphs.values)
+    return Sampler(runtime, key, graphs, means, min_eigenvalue, method, max_steps).first(size)
 
-    generator, inputs = _choose_generator(method, edges)
-    ids = np.arange(np.prod(shape), dtype=np.uint32)
-    drawn = run_stacks(
-        runtime,
-        Program.of(_draw, generator=generator),
-        (*map(pad_nodes, inputs), ids),
-        as_key(random_state),
-        factorises=generator is draws.partial_orthogonalisation,
-    )
-    entries = drawn[:, -p:, -p:] * edges
-    if method == "projection":
-        outcome = project(runtime, entries, edges, means, min_eigenvalue, max_steps)
-        return Correlations.of(outcome, entries, edges, graphs.labels, shape, runtime)
 
-    matrices = np.eye(p) + (1 - min_eigenvalue) * entries
-    failed = np.isnan(matrices).any((1, 2))
-    matrices[failed] = np.nan
-    status = np.where(failed, Status.UNFINISHED, Status.CONVERGED)
-    outcome = Outcome(matrices, status, *np.full((2, len(ids)), np.nan))
-    return Correlations.of(outcome, None, edges, graphs.labels, shape, runtime)
+@dataclass
+class Sampler:
+    """Everything that a draw depends on, besides its id."""
+
+    runtime: Runtime
+    key: np.ndarray
+    graphs: Squares
+    means: Any  # as ``read_min_mean`` gives them
+    floor: float
+    method: str
+    max_steps: int
+    made: Made = field(default_factory=Made)
+
+    def first(self, size: int | None) -> RandomCorrelations:
+        edges, labels = self.graphs.values, self.graphs.labels
+        shape = batch_shape(len(labels), self.means, size=size, graph=self.graphs.n_stacked)
+        outcome, targets = self.made.first(math.prod(shape), self._make)
+        return RandomCorrelations.of(outcome, targets, edges, labels, shape, self.runtime, self)
+
+    def _make(self, ids: range) -> tuple[Outcome, np.ndarray | None]:
+        """The matrices, and the targets if they were projected."""
+        edges, p = self.graphs.values, len(self.graphs.labels)
+        generator, inputs = _choose_generator(self.method, edges)
+        drawn = run_stacks(
+            self.runtime,
+            Program.of(_draw, generator=generator),
+            (*map(pad_nodes, inputs), np.arange(ids.start, ids.stop, dtype=np.uint32)),
+            self.key,
+            factorises=generator is draws.partial_orthogonalisation,
+        )
+        entries = drawn[:, -p:, -p:] * edges
+        if self.method == "projection":
+            outcome = project(self.runtime, entries, edges, self.means, self.floor, self.max_steps)
+            return outcome, entries
+
+        matrices = np.eye(p) + (1 - self.floor) * entries
+        failed = np.isnan(matrices).any((1, 2))
+        matrices[failed] = np.nan
+        status = np.where(failed, Status.UNFINISHED, Status.CONVERGED)
+        return Outcome(matrices, status, *np.full((2, len(ids)), np.nan)), None
 
 
 def _choose_generator(method: str, edges: np.ndarray) -> tuple[Callable, list[np.ndarray]]:
