@@ -12,6 +12,7 @@ from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.rows import Blocks, shares
 from jaxstat.engine.solve import newton
 from jaxstat.engine.status import status_of
+from jaxstat.error_rate.inversion import pseudo_inverse
 from jaxstat.error_rate.quadratic import cut_rows, gram
 
 LOSSES = "squared", "logistic"
@@ -89,10 +90,16 @@ def fit_standardised(
     loss: str,
     penalty: Array | float,
     init: Array | None = None,
+    real: Array | None = None,
+    invert: Callable[[Array], Array] = pseudo_inverse,
 ) -> Classifier:
-    """As ``fit``, for standardised columns. The penalty may also be a matrix."""
+    """As ``fit``, for standardised columns. The penalty may also be a matrix.
+
+    ``real`` is 0 on padding, which is then skipped, and 1 on the other rows.
+    """
     weights = jnp.ones_like(y) if weights is None else weights
-    blocks = cut_rows(jnp.ones_like(y, X.dtype), X, y.astype(X.dtype))
+    real = jnp.ones_like(y, X.dtype) if real is None else real
+    blocks = cut_rows(real, X, y.astype(X.dtype))
     ridge = jnp.asarray(penalty, X.dtype)
     ridge = ridge if ridge.ndim == 2 else ridge * jnp.eye(X.shape[1], dtype=X.dtype)
     args = blocks, weights, ridge
@@ -107,9 +114,6 @@ def fit_standardised(
 
         value, gradient, hessian = _mean(blocks, weights, on_block)
         return value + coef @ ridge @ coef / 2, gradient + ridge @ coef, hessian + ridge
-
-    def invert(hessian: Array) -> Array:
-        return jnp.linalg.pinv(hessian, rtol=epsilon(X) ** 0.8, hermitian=True)
 
     zeros = jnp.zeros_like(ridge[0])
     if loss == "squared":

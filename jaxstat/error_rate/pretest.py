@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.resampling import multinomial_counts
 from jaxstat.error_rate.classifier import fit_standardised, is_positive, tie_width
+from jaxstat.error_rate.inversion import invert_for_draw
 from jaxstat.error_rate.quadratic import cut_rows, quadratic_forms
 
 _CHI_SQUARED = 7.879438576622417  # the 0.995 quantile, with one degree of freedom
@@ -46,7 +47,10 @@ def resample(
     """
     n_rows = len(X) if n_rows is None else n_rows
     counts = multinomial_counts(key, n_rows, len(X))
-    coef, cov, status = fit_standardised(X, y, counts, loss=loss, penalty=penalty, init=init)
+    real = (jnp.arange(len(X)) < n_rows).astype(X.dtype)
+    coef, cov, status = fit_standardised(
+        X, y, counts, loss=loss, penalty=penalty, init=init, real=real, invert=invert_for_draw
+    )
     n = jnp.asarray(n_rows, X.dtype)
     threshold = jnp.maximum(n**-0.5, _CHI_SQUARED / n) * cov
 
@@ -60,7 +64,6 @@ def resample(
         sums = change @ errors, change @ halved, near.sum(), left_out.sum(), left_out @ errors
         return (near * change * y).astype(jnp.int8), sums
 
-    real = (jnp.arange(len(X)) < n_rows).astype(X.dtype)
     blocks = cut_rows(real, X, y.astype(X.dtype), counts)
     votes, sums = lax.map(lambda block: on_block(*block), (blocks.weights, *blocks.data))
     return Draw._make([votes.ravel()[: len(X)], *(one.sum() for one in sums), status])

@@ -26,6 +26,13 @@ interval = partial(js.error_interval, n_draws=N_DRAWS)
 X, y = designs.quadratic(40).sample(1)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def groups_just_large_enough():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(resampling, "_GROUP_TO_WALK", 512)
+        yield
+
+
 @pytest.fixture(scope="module")
 def result():
     return interval(X, y)
@@ -101,7 +108,7 @@ def test_levels_and_sides(result):
 @pytest.mark.parametrize("solver", ["circle", "hinge"])
 def test_inexact_solvers_fall_short_and_say_so(solver):
     data = designs.gaussian(100, shift=0.3).sample(0)
-    best, found = interval(*data).draws, interval(*data, solver=solver)
+    best, found = interval(*data).draws[:199], interval(*data, solver=solver, n_draws=199)
     assert (found.solver, found.exact) == (solver, False)
     assert "may be wider" in repr(found)
     draws = found.draws
@@ -181,9 +188,18 @@ def test_no_errors_still_give_a_wide_interval(loss):
 
 
 def test_an_overfitted_classifier_is_not_trusted():
-    found = interval(*designs.gaussian(24, 20, shift=0).sample(0))
+    found = interval(*designs.gaussian(24, 20, shift=0).sample(0), n_draws=99)
     assert found.conf_int(method="percentile")["upper"].item() < 0.5 < found.upper
     assert found.solver == "circle"
+
+
+def test_wide_refits_match_numpy_whether_or_not_they_are_singular(counts):
+    features, labels = designs.gaussian(40, 20).sample(0)
+    features[20:30] = features[30:]  # so that a resample has about 21 distinct rows
+    counts, rows = counts[:99], with_intercept(features)
+    assert 0.2 < np.mean([np.linalg.matrix_rank(rows[one > 0]) < 21 for one in counts]) < 0.8
+    expected = [(one - 1) @ pretest(rows, labels, one)[0] for one in counts]
+    np.testing.assert_allclose(40 * interval(features, labels, n_draws=99).draws.excess, expected)
 
 
 def test_coverage():
@@ -225,22 +241,51 @@ def test_exact_is_claimed_only_with_proof():
     spread = interval(np.c_[X[:, 0], 10 ** (20 * X[:, 1])], y)
     assert (spread.solver, spread.exact) == ("exact", False)
     two_points = np.c_[np.arange(40) % 2, np.zeros(40)]  # any pair of signs is a rule's
-    assert interval(two_points, y, penalty=0.1, solver="circle").exact
+    assert interval(two_points, y, penalty=0.1, solver="circle", n_draws=99).exact
 
 
 def test_groups_of_draws_and_new_sizes_change_nothing(result, monkeypatch, compilations):
     assert not interval(X, y, random_state=1).draws.equals(result.draws)
     interval(*designs.quadratic(150).sample(0))
     assert not compilations
-    monkeypatch.setattr(resampling, "_VOTES_HELD", 176 * 512)
+    monkeypatch.setattr(resampling, "_VOTES_HELD", 176 * 256)
     pd.testing.assert_frame_equal(interval(X, y, n_draws=999).draws[:N_DRAWS], result.draws)
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "circle"}, {"method": "percentile"}], ids=str)
+def test_an_extended_run_equals_a_longer_one_and_repeats_no_draw(options, monkeypatch):
+    monkeypatch.setattr(resampling, "_GROUP_TO_WALK", 64)
+    features, labels = designs.gaussian(100, shift=0.3).sample(0)
+    run = partial(js.error_interval, features, labels, **options)
+    whole, refitted, searched = run(n_draws=100), [], []
+    refit, search = resampling.run_draws, resampling.find_swings
+    monkeypatch.setattr(
+        resampling,
+        "run_draws",
+        lambda *args, **how: refitted.extend(args[3]) or refit(*args, **how),
+    )
+    monkeypatch.setattr(
+        resampling, "find_swings", lambda *args: searched.extend(args[2].votes.T) or search(*args)
+    )
+    short = run(n_draws=40)
+    features[:] = 0  # the result has its own copy
+    extended = pickle.loads(pickle.dumps(short)).extend(60)
+    assert sorted(set(refitted)) == refitted
+    assert len(searched) == (100 if whole.solver else 0)
+    assert_same_draws(extended, whole)
+    assert repr(extended) == repr(whole)
+    assert len(short.draws) == 40
+    with pytest.raises(ValueError, match="n_draws"):
+        short.extend(0)
+    with pytest.raises(ValueError, match="no draws"):
+        interval(X, y, "normal").extend(1)
 
 
 @pytest.mark.parametrize("solver", ["exact", "circle", "hinge"])
 def test_pure_interval_under_vmap_in_float32(solver):
-    result = interval(X, y, solver=solver)
+    result = interval(X, y, solver=solver, n_draws=111)
     rows = np.stack([with_intercept(X), np.c_[np.ones(40), X * [4, 1e6] + [2000, 0]]])
-    pure = partial(error_rate.interval, jax.random.key(0), solver=solver, n_draws=N_DRAWS)
+    pure = partial(error_rate.interval, jax.random.key(0), solver=solver, n_draws=111)
     found = jax.jit(jax.vmap(pure))(rows, np.stack([y, -y]))
     assert found.upper.dtype == np.float32
     scores = np.einsum("dnp,dp->dn", rows, found.coef)

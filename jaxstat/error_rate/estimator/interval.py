@@ -9,15 +9,16 @@ import pandas as pd
 from jaxstat.engine import Status
 from jaxstat.engine.draws import rank_of_quantile
 from jaxstat.error_rate.classifier import LOSSES, Classifier, fit_standardised, is_positive
-from jaxstat.error_rate.estimator.resampling import Problem, bootstrap
+from jaxstat.error_rate.estimator.resampling import Problem, Resampler
 from jaxstat.error_rate.estimator.result import METHODS, ErrorInterval
 from jaxstat.error_rate.estimator.sample import read_sample
 from jaxstat.error_rate.estimator.solvers import SOLVERS
 from jaxstat.frontend.options import check_choice, check_count, check_level, check_non_negative
-from jaxstat.frontend.padding import pad_rows, pad_weights
+from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key
-from jaxstat.frontend.warnings import ConvergenceWarning, warn
+
+_LEAST_PADDED = 5000  # rows. One fit is cheap, so all smaller samples share its program.
 
 
 def error_interval(
@@ -76,25 +77,19 @@ def error_interval(
     penalty = penalised / n if penalty is None else float(penalty)
     ridge = np.array([penalty * (place != scaling.constant) for place in range(len(sample.names))])
     rows, labels = scaling.apply(sample.matrix, padded=True), pad_rows(sample.y)
-    coef, _, status = runtime.run(
-        Program.of(_fit, loss=loss), rows, labels, pad_weights(np.ones(n)), ridge
-    )
+    size = capacity(max(n, _LEAST_PADDED))
+    padded = [pad_rows(part, size) if len(part) < size else part for part in (rows, labels)]
+    real = pad_weights(np.ones(n), size)
+    coef, _, status = runtime.run(Program.of(_fit, loss=loss), *padded, real, ridge)
     if status != Status.CONVERGED:
         raise ValueError(
             f"The classifier did not converge with a penalty of {penalty:g}. Raise it."
         )
 
-    resamples = None
+    resampler = None
     if method != "normal":
-        resamples = bootstrap(
-            runtime,
-            key,
-            sample,
-            Problem(rows, labels, n, ridge, coef),
-            loss=loss,
-            solver=None if method == "percentile" else solver,
-            n_draws=int(n_draws),
-        )
+        problem, search = Problem(rows, labels, n, ridge, coef), method != "percentile"
+        resampler = Resampler(runtime, key, sample, problem, loss, solver if search else None)
     result = ErrorInterval(
         method,
         alpha,
@@ -106,16 +101,11 @@ def error_interval(
         penalty,
         runtime.device_names,
         (sample.encoding, scaling, coef),
-        resamples,
+        resampler,
+        resampler.first(int(n_draws)) if resampler else None,
     )
-    if result.n_failed:
-        message = f"{result.n_failed} of {n_draws} refits did not converge. Raise the penalty."
-        warn(message, ConvergenceWarning)
-    result.conf_int()  # warns if there is no width
-    return result
+    return result._with_warnings()
 
 
-def _fit(
-    X: jax.Array, y: jax.Array, weights: jax.Array, ridge: jax.Array, *, loss: str
-) -> Classifier:
-    return fit_standardised(X, y, weights, loss=loss, penalty=ridge)
+def _fit(X: jax.Array, y: jax.Array, real: jax.Array, ridge: jax.Array, *, loss: str) -> Classifier:
+    return fit_standardised(X, y, loss=loss, penalty=ridge, real=real)

@@ -1,7 +1,7 @@
 """What ``error_interval`` returns."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,16 @@ import pandas as pd
 from jaxstat.engine import Status
 from jaxstat.error_rate import ends
 from jaxstat.error_rate.classifier import is_positive
-from jaxstat.error_rate.estimator.resampling import Resamples
-from jaxstat.error_rate.pretest import bounds
+from jaxstat.error_rate.estimator.resampling import Resampler, Resamples
+from jaxstat.error_rate.pretest import Draw, bounds
+from jaxstat.frontend.bootstrapped import more_draws
 from jaxstat.frontend.encoding import Encoding, encode_new
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.options import check_choice, count_tails
 from jaxstat.frontend.plots import plot_intervals
 from jaxstat.frontend.scaling import Scaling
 from jaxstat.frontend.summary import Report, Summary
-from jaxstat.frontend.warnings import warn
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 METHODS = "adaptive", "unguarded", "percentile", "normal"  # each one's work serves those after it
 
@@ -46,6 +47,7 @@ class ErrorInterval(Report):
     penalty: float
     devices: list[str]
     _rule: tuple[Encoding, Scaling, np.ndarray]
+    _resampler: Resampler | None
     _resamples: Resamples | None
 
     @property
@@ -58,11 +60,12 @@ class ErrorInterval(Report):
 
     @property
     def solver(self) -> str | None:
-        return self._resamples.solver if self._resamples else None
+        return self._resampler.solver if self._resampler else None
 
     @property
     def exact(self) -> bool | None:
-        return self._resamples.exact if self._resamples else None
+        exact = self._resamples.exact if self._resamples else None
+        return None if exact is None else bool(exact.all())
 
     @property
     def near_share(self) -> float | None:
@@ -84,11 +87,18 @@ class ErrorInterval(Report):
         """Each draw's Σ (M − 1)·error / n, and its bounds if they were found."""
         if self._resamples is None:
             return None
-        draws, swings, *_ = self._resamples
+        draws, swings, _ = self._resamples
         table = pd.DataFrame({"excess": draws.excess})
         if swings is not None:
             table["least"], table["greatest"] = bounds(draws, swings)
         return table / self.n_rows
+
+    def extend(self, n_draws: int) -> Self:
+        """A result with ``n_draws`` more draws, as if they had been asked for at the start."""
+        if self._resampler is None or self._resamples is None:
+            raise ValueError('method="normal" makes no draws, so there are none to extend.')
+        total = more_draws(len(self._resamples.draws.status), n_draws, len(Draw._fields))
+        return replace(self, _resamples=self._resampler.first(total))._with_warnings()
 
     def conf_int(
         self,
@@ -105,8 +115,7 @@ class ErrorInterval(Report):
             (0.0 if alternative == "less" else lower),
             (1.0 if alternative == "greater" else upper),
         )
-        if lower == upper:
-            warn(f'The {method} interval has no width, so it is wrong. Use method="adaptive".')
+        _warn_if_no_width(method, lower, upper)
         return pd.DataFrame({"lower": lower, "upper": upper}, index=["error rate"])
 
     def predict(self, X: Any) -> np.ndarray:
@@ -146,6 +155,13 @@ class ErrorInterval(Report):
         table = self.to_frame().assign(estimate=self.training_error)
         return plot_intervals(table, "error rate", ax, reference=self.training_error)
 
+    def _with_warnings(self) -> Self:
+        if self._resamples and self.n_failed:
+            count = f"{self.n_failed} of {len(self._resamples.draws.status)}"
+            warn(f"{count} refits did not converge. Raise the penalty.", ConvergenceWarning)
+        _warn_if_no_width(self.method, *self._ends(self.method, self.alpha / 2))
+        return self
+
     @property
     def _methods(self) -> tuple[str, ...]:
         return METHODS if self.solver else METHODS[METHODS.index(self.method) :]
@@ -154,10 +170,15 @@ class ErrorInterval(Report):
         error, n = np.asarray(self.training_error), self.n_rows
         if method == "normal" or self._resamples is None:
             return ends.normal_ends(error, n, tail)
-        draws, swings, *_ = self._resamples
+        draws, swings, _ = self._resamples
         if method == "percentile":
             return ends.bootstrap_ends(error, n, draws.excess, draws.excess, tail)
         unguarded = ends.bootstrap_ends(error, n, *bounds(draws, swings), tail)
         if method == "unguarded":
             return unguarded
         return ends.guard(unguarded, error, ends.out_of_bag_error(draws), n, tail)
+
+
+def _warn_if_no_width(method: str, lower: float, upper: float) -> None:
+    if lower == upper:
+        warn(f'The {method} interval has no width, so it is wrong. Use method="adaptive".')

@@ -44,7 +44,7 @@ def read_sample(
     names = [INTERCEPT] * encoding.intercept + encoding.names
     if not 0 < len(names) <= MAX_COLUMNS:
         raise ValueError(f"The model has {len(names):,} columns, but must have 1 to {MAX_COLUMNS}.")
-    matrix = encoding.encode(table, "X")
+    matrix = np.array(encoding.encode(table, "X"))  # a result outlives the caller's buffer
     moments = ColumnMoments.of(matrix, np.ones(len(matrix)))
     scaling = Scaling.of(encoding.intercept, moments)
     if not penalised:

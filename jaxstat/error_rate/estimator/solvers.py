@@ -17,7 +17,8 @@ from jaxstat.frontend.runtime import Program, Runtime
 
 SOLVERS = "auto", "exact", "circle", "hinge"
 _QUICK_STEPS, _MOST_STEPS = 3e6, 2e8  # of the exact walks: about a second, and a minute
-_QUICK_COLUMNS = 6  # past this, the exact solver is slow to compile
+QUICK_COLUMNS = 6  # past this, the exact solver is slow to compile
+_DRAWS_A_WALK = 512  # a multiple of this, so that few numbers of draws compile
 _SEARCH_ID = np.uint32(2**32 - 1)  # no draw has this key
 
 
@@ -42,16 +43,15 @@ class Ballot(NamedTuple):
     def n_steps(self) -> int:
         return count_walks(*self.rows.shape) * capacity(len(self.rows))
 
-    def is_exact(self, solver: str, swings: np.ndarray) -> bool:
-        """Any solver is, if each draw's rule won every vote."""
-        unanimous = (swings == np.abs(self.votes).sum(0)).all()
-        return bool(unanimous or (solver == "exact" and self.resolved))
+    def are_exact(self, solver: str, swings: np.ndarray) -> np.ndarray:
+        """Any solver is, for a draw whose rule won every vote."""
+        return (swings == np.abs(self.votes).sum(0)) | (solver == "exact" and self.resolved)
 
 
 def choose_solver(asked: str, ballot: Ballot) -> str:
     m, p = ballot.rows.shape
     if asked == "auto":
-        quick = p <= 2 or (p <= _QUICK_COLUMNS and ballot.n_steps <= _QUICK_STEPS)
+        quick = p <= 2 or (p <= QUICK_COLUMNS and ballot.n_steps <= _QUICK_STEPS)
         return "exact" if quick else "circle"
     if asked == "exact" and ballot.n_steps > _MOST_STEPS:
         raise ValueError(
@@ -85,7 +85,7 @@ def _walk(runtime: Runtime, ballot: Ballot) -> np.ndarray:
     """The batches here are of walks, each of which serves all the draws."""
     m, n_draws = ballot.votes.shape
     size, bundles = capacity(m), list_pivots(*ballot.rows.shape)
-    votes = np.pad(ballot.votes, [(0, size - m), (0, 2 ** (n_draws - 1).bit_length() - n_draws)])
+    votes = np.pad(ballot.votes, [(0, size - m), (0, -n_draws % _DRAWS_A_WALK)])
     one_by_one = runtime.on_cpu or len(bundles) == 1
     best = run_each(
         runtime.replace(batch_size=1 if one_by_one else None),
