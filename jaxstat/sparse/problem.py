@@ -46,9 +46,7 @@ class Problem(NamedTuple):
     weights: Array  # (n,)
     groups: Groups
     intercept: Array  # 1 with an intercept, and 0 without
-    sampling: Array | float = (
-        1.0  # (n,) the weight of one observation, where a row stands for several
-    )
+    sampling: Array | float = 1.0  # (n,) one observation's weight, if a row stands for several
 
 
 def correlate(vectors: Array, columns: Array) -> Array:

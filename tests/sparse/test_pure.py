@@ -11,7 +11,6 @@ from jaxstat.sparse import biht, designs, refit
 from tests.helpers import assert_derivative, with_ones
 
 X, y, truth = designs.sample(300, 24, 3, correlation=0.7, intercept=-0.5, random_state=0)
-FIT = jax.jit(lambda X, y, weights: biht(X, y, 5, weights, max_iter=30).direction)
 
 
 def plain_biht(X, y, k, n_steps, *, safe=False, intercept=False, groups=None, forced=()):
@@ -64,14 +63,14 @@ def test_groups_and_forced_columns(x64):
     assert np.count_nonzero(theta) == 5
 
 
-@pytest.mark.parametrize(("signal", "expected"), [(np.inf, (0.0185, 0.0041)), (5, (0.080, 0.034))])
-def test_error_falls_as_one_over_n_without_noise_and_as_its_root_with(signal, expected):
-    samples = (designs.sample(2000, 500, 5, signal=signal, random_state=seed) for seed in range(30))
-    errors = [
-        [designs.direction_error(FIT(X, y, np.arange(2000) < n), truth) for n in (500, 2000)]
-        for X, y, truth in samples
-    ]
-    assert_allclose(np.mean(errors, 0), expected, rtol=0.3)
+def test_error_falls_as_one_over_n_without_noise_and_as_its_root_with():
+    fit = jax.jit(jax.vmap(partial(biht, n_nonzero=5, max_iter=30), (None, 0)))
+    weights, errors = np.arange(2000) < np.array([[500], [2000], [500], [2000]]), []
+    for seed in range(30):
+        X, noisy, truth = designs.sample(2000, 500, 5, signal=5, random_state=seed)
+        found = fit(X, np.repeat([X @ truth > 0, noisy > 0], 2, 0), weights=weights)
+        errors.append([designs.direction_error(one, truth) for one in np.array(found.direction)])
+    assert_allclose(np.mean(errors, 0), [0.0185, 0.0041, 0.080, 0.034], rtol=0.3)
 
 
 def test_random_start_ties_and_failure():

@@ -1,6 +1,5 @@
 """A sparse logistic or probit classifier."""
 
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +15,6 @@ from jaxstat.frontend.bootstrapped import check_draws
 from jaxstat.frontend.encoding import INTERCEPT, encode_new
 from jaxstat.frontend.estimator import Estimator
 from jaxstat.frontend.labels import readable
-from jaxstat.frontend.options import check_choice, check_count, check_non_negative
-from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import as_key
 from jaxstat.frontend.schemes import read_scheme
 from jaxstat.frontend.summary import Summary
@@ -26,11 +23,11 @@ from jaxstat.sparse.estimator.coefficients import refit_chosen
 from jaxstat.sparse.estimator.data import pose
 from jaxstat.sparse.estimator.folds import read_folds
 from jaxstat.sparse.estimator.inputs import read_data
+from jaxstat.sparse.estimator.options import read_options
 from jaxstat.sparse.estimator.programs import Task
 from jaxstat.sparse.estimator.selection import choose
 from jaxstat.sparse.estimator.stability import Resampler, Stability
-from jaxstat.sparse.likelihood import LINKS, RIDGE
-from jaxstat.sparse.thresholding import STEPS
+from jaxstat.sparse.likelihood import RIDGE
 
 _CHANCES = {"logit": special.expit, "probit": special.ndtr}
 _LOG_CHANCES = {"logit": special.log_expit, "probit": special.log_ndtr}
@@ -117,7 +114,7 @@ class BIHTClassifier(ClassifierMixin, Estimator):
             freq_weight: how many identical observations each row stands for.
             groups: clusters of dependent rows, which folds and bootstrap draws keep together.
         """
-        options, runtime = self._check_options(groups is not None), self._runtime(X)
+        options, runtime = read_options(self, groups is not None), self._runtime(X)
         given = {
             "y": y,
             "sample_weight": sample_weight,
@@ -234,39 +231,6 @@ class BIHTClassifier(ClassifierMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
-
-    def _check_options(self, clustered: bool) -> dict[str, Any]:
-        """Return those that shape the compiled program."""
-        for name in "n_nonzero", "max_nonzero", "max_iter":
-            check_count(name, getattr(self, name), optional=True)
-        for name in "exchange", "scale", "fit_intercept":
-            check_choice(name, getattr(self, name), (True, False))
-        check_choice("criterion", self.criterion, ("ebic", "cv"))
-        check_choice("link", self.link, [*LINKS, None])
-        check_choice("step", self.step, STEPS)
-        check_choice("missing", self.missing, MISSING)
-        self._check_size_rule(clustered)
-        if self.penalty is not None:
-            check_non_negative("penalty", self.penalty)
-            if self.penalty == 0:
-                raise ValueError("penalty must be positive, since a search often separates y.")
-        exchange = bool(self.exchange) and self.link is not None
-        max_iter = self.max_iter or (5 if exchange else 100)
-        link = self.link or "logit"
-        return {"link": link, "step": self.step, "max_iter": max_iter, "exchange": exchange}
-
-    def _check_size_rule(self, clustered: bool) -> None:
-        """No option is ignored in silence."""
-        if self.n_nonzero is not None and (self.max_nonzero is not None or self.criterion == "cv"):
-            raise ValueError(
-                'n_nonzero fixes the size, so leave out max_nonzero and criterion="cv".'
-            )
-        if self.criterion == "ebic" and not (isinstance(self.cv, Integral) and self.cv == 5):
-            warn('cv has no effect without criterion="cv".', UserWarning)
-        if clustered and self.criterion == "ebic" and self.n_nonzero is None:
-            raise ValueError(
-                'EBIC needs independent rows. With groups, pass criterion="cv" or n_nonzero.'
-            )
 
     def _faults(self) -> list[str]:
         return [] if self.converged_ else ["The refit did not converge. Raise penalty."]

@@ -69,7 +69,7 @@ class Basis(NamedTuple):
     def columns(self, X: np.ndarray) -> np.ndarray:
         """The mapped columns as the rows of a float32 matrix, padded with zeros both ways."""
         n, d = X.shape
-        mapped = aligned_empty(_column_capacity(d), capacity(n) // 2).view(np.float32)
+        mapped = aligned_empty(_column_capacity(d), capacity(n), dtype=np.float32)
         mapped[d:], mapped[:d, n:] = 0, 0
         for rows, some in _tiles(X):
             tile = X[rows, some] - self.centre[some]

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
 from jaxstat.engine import Scheme
+from jaxstat.engine.rows import on_cpu
 from jaxstat.engine.solve import Solution
 from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.runtime import Program
@@ -104,11 +106,21 @@ def draw(
     **options: Any,
 ) -> Draw:
     """The groups chosen under random weights, as many as the lead's horizon."""
-    weights = problem.weights * scheme.multipliers(key, len(problem.weights))
-    sizes = Sizes(lead.horizon[None], jnp.zeros(1, weights.dtype), lead.horizon[None])
-    problem = problem._replace(weights=weights)
-    fits, *_ = _path(problem, ridge, price, sizes, lead, 0 * weights, **options)
-    return Draw(fits.chosen[0], fits.status[0])
+
+    def select(
+        multipliers: Array, problem: Problem, ridge: Array, price: Array, lead: Lead
+    ) -> Draw:
+        weights = problem.weights * multipliers
+        sizes = Sizes(lead.horizon[None], jnp.zeros(1, weights.dtype), lead.horizon[None])
+        problem = problem._replace(weights=weights)
+        fits, *_ = _path(problem, ridge, price, sizes, lead, 0 * weights, **options)
+        return Draw(fits.chosen[0], fits.status[0])
+
+    # On a CPU the draws go in turn, so that none waits for another, and every core takes a batch.
+    multipliers = scheme.multipliers(key, len(problem.weights))
+    return (sequential_vmap(select) if on_cpu() else select)(
+        multipliers, problem, ridge, price, lead
+    )
 
 
 def finish(

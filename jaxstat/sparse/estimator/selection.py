@@ -55,10 +55,10 @@ def choose(
             horizons = horizon(counts) if folds is None else np.full(batch, last)
             sizes = Sizes(counts, log_models.astype(np.float32), horizons.astype(np.int32))
             program = task.program(paths, end, batch_size=together)
-            *part, leads = to_numpy(runtime.launch(program, *args, sizes, marks, leads))
-            parts.append(part)
+            *part, leads = runtime.launch(program, *args, sizes, marks, leads)
+            parts.append(to_numpy(part))
             bar.update(end + 1 - start)
-            tried = np.arange(first, min(end, leads.horizon[0]) + 1)
+            tried = np.arange(first, min(end, np.asarray(leads.horizon)[0]) + 1)
             table = _criteria([fits for fits, _ in parts], tried, tested)
             best = int(table["ebic" if folds is None else "cv_log_loss"].argmin())
             if end >= horizon(tried[best]):
