@@ -24,9 +24,9 @@ def calibrate(
     runtime: Runtime, values: np.ndarray, bandwidths: np.ndarray, folds: np.ndarray, rule: str
 ) -> calibration.Calibration:
     padding, width = _padding(*values.shape), window_width(int(bandwidths.max()))
-    series = np.pad(values.T, [(0, 0), (padding, 0)], constant_values=np.nan)
+    series = _as_rows(values, before=padding)
     program = Program.of(calibration.calibrate, rule=rule, width=width)
-    args = bandwidths.astype(float), np.pad(folds, (padding, 0))
+    args = bandwidths.astype(float), np.append(np.zeros(padding, int), folds)
     return _run(runtime, program, series, args, series.shape, width)
 
 
@@ -39,9 +39,9 @@ def detect(
     partial: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Flags and residuals. ``thresholds`` has a row for each row of values, or one for all."""
-    padding = [(0, 0), (0, _padding(*values.shape))]
-    series = np.pad(values.T, padding, constant_values=np.nan)
-    limits = thresholds.T if len(thresholds) == 1 else np.pad(thresholds.T, padding)
+    padding = _padding(*values.shape)
+    series = _as_rows(values, after=padding)
+    limits = _as_rows(thresholds, after=padding if len(thresholds) > 1 else 0)
     items = windows, series, bandwidths, limits
     program = Program.of(_detect, partial=partial)
     flags, residuals = _run(runtime, program, items, (), series.shape, windows.shape[1])
@@ -50,6 +50,13 @@ def detect(
 
 def _detect(item: tuple, *, partial: bool) -> tuple[Array, Array]:
     return detection.detect(*item, partial=partial)[:2]
+
+
+def _as_rows(values: np.ndarray, before: int = 0, after: int = 0) -> np.ndarray:
+    """A row for each series, padded with missing values."""
+    rows = np.full((values.shape[1], before + len(values) + after), np.nan)
+    rows[:, before : before + len(values)] = values.T
+    return rows
 
 
 def _padding(n_rows: int, n_series: int) -> int:

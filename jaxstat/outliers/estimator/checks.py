@@ -35,8 +35,9 @@ def read_bandwidths(bandwidth: Any, rule: str) -> np.ndarray | None:
 
 
 def default_bandwidths(n_rows: int) -> np.ndarray:
-    widest = np.clip(n_rows // 2, _NARROWEST, WIDEST)
-    return np.geomspace(_NARROWEST, widest, _N_CANDIDATES).round().astype(int)
+    widest = min(max(n_rows // 2, _NARROWEST), WIDEST)
+    powers = np.arange(_N_CANDIDATES) / (_N_CANDIDATES - 1)
+    return np.rint(_NARROWEST * (widest / _NARROWEST) ** powers).astype(int)
 
 
 def check_values(panel: Panel, bandwidths: np.ndarray | None) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.frontend.plots import time_axis
-from jaxstat.frontend.series import Timeline, as_series, check_order
+from jaxstat.frontend.series import Timeline, as_series, check_order, is_dated
 from jaxstat.frontend.tables import as_numbers, has_names, holds_numbers, is_table, select
 
 
@@ -63,10 +63,9 @@ class Panel:
                 f"{argument} has {frame.shape[1]} series, but the calibration had "
                 f"{len(expected.names)}. Each series is a column."
             )
-        others = (name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub")
-        if text := [name for name in others if not holds_numbers(frame[name])]:
-            raise ValueError(f"{argument} must hold numbers, but the columns {text} do not.")
-        dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex)
+        if not (isinstance(data, np.ndarray) and data.dtype.kind in "fiub"):
+            _check_numbers(frame, argument)
+        dated = is_dated(frame.index)
         if dated:
             check_order(frame.index, argument)
         else:
@@ -90,3 +89,9 @@ class Panel:
             column = values[:, 0]
             return pd.Series(column, self.index, name=names[0]) if self.labelled else column
         return pd.DataFrame(values, self.index, names, copy=False) if self.labelled else values
+
+
+def _check_numbers(frame: pd.DataFrame, argument: str) -> None:
+    others = (name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub")
+    if text := [name for name in others if not holds_numbers(frame[name])]:
+        raise ValueError(f"{argument} must hold numbers, but the columns {text} do not.")

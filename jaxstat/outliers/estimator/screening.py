@@ -32,12 +32,13 @@ def screen(values: np.ndarray, *, find_spikes: bool) -> Screened:
 
 
 def _steps(values: np.ndarray) -> np.ndarray:
-    return np.abs(np.diff(values, axis=0, prepend=np.nan))
+    return np.concatenate([np.full_like(values[:1], np.nan), np.abs(values[1:] - values[:-1])])
 
 
 def _heights(values: np.ndarray) -> np.ndarray:
     """How far each value is from the median of the five around it, or 0 if that is unknown."""
-    padded = np.pad(values, [(2, 2), (0, 0)], constant_values=np.nan)
+    margin = np.full_like(values[:2], np.nan)
+    padded = np.concatenate([margin, values, margin])
     low, high = np.fmin(padded[:-1], padded[1:]), np.fmax(padded[:-1], padded[1:])
     middles = np.fmax(low[:-3], low[3:]), np.fmin(high[:-3], high[3:])  # of the four neighbours
     return np.fmax(np.abs(values - values.clip(np.minimum(*middles), np.maximum(*middles))), 0)
