@@ -121,17 +121,43 @@ def long_records(n_replications, device):
 
 
 class Clustered:
-    """A design's values, joined by a Gaussian AR(1) of slope 0.7."""
+    """A design's values, joined by a Gaussian AR(1)."""
 
-    def __init__(self, design):
-        self.n, self.quantile = design.n, design.quantile
+    def __init__(self, design, slope=0.7):
+        self.n, self.quantile, self.slope = design.n, design.quantile, slope
 
     def sample(self, seed):
         from scipy.signal import lfilter
         from scipy.special import ndtr
 
-        noise = np.random.default_rng(seed).standard_normal(self.n + 50) * np.sqrt(1 - 0.7**2)
-        return {"x": self.quantile(ndtr(lfilter([1], [1, -0.7], noise)[50:]))}
+        slope = self.slope
+        noise = np.random.default_rng(seed).standard_normal(self.n + 50) * np.sqrt(1 - slope**2)
+        return {"x": self.quantile(ndtr(lfilter([1], [1, -slope], noise)[50:]))}
+
+
+class Storms:
+    """A design's values, where each storm lasts three steps, so that even the largest cluster."""
+
+    def __init__(self, design):
+        self.n, self.quantile = design.n, design.quantile
+
+    def sample(self, seed):
+        strengths = 1 / np.random.default_rng(seed).standard_exponential(self.n + 2)
+        largest = np.max([0.5 * strengths[2:], 0.3 * strengths[1:-1], 0.2 * strengths[:-2]], 0)
+        return {"x": self.quantile(np.exp(-1 / largest))}
+
+
+def held_out(n_replications, device):
+    """Designs that played no part in choosing the interval."""
+    from jaxstat.extremes import Mixture, designs
+
+    cases = {
+        "25 in the tail, of 5,000": designs.jump(5000, tail_scale=1.0, threshold=21.0),
+        "30 in a heavier tail": designs.mixture(Mixture(0.5, 0.8, 4.0, 9.0, 2.0, 0.35), 800),
+        "storms": Storms(designs.weibull(1000)),
+        "slope 0.85": Clustered(designs.lognormal(2000), 0.85),
+    }
+    return tabulate((name, level_coverage(x, n_replications, device)) for name, x in cases.items())
 
 
 def schemes(n_replications, device):
@@ -140,7 +166,7 @@ def schemes(n_replications, device):
         "independent, parametric": (design, "parametric"),
         "independent, blocks": (design, "blocks"),
         "clustered, iid": (Clustered(design), "iid"),
-        "clustered, blocks": (Clustered(design), "blocks"),
+        "clustered, default": (Clustered(design), None),
     }
     return tabulate(
         (name, level_coverage(source, n_replications, device, resample=resample))
@@ -164,5 +190,6 @@ STUDIES = {
     "extremes-levels": levels,
     "extremes-long": long_records,
     "extremes-schemes": schemes,
+    "extremes-held-out": held_out,
     "extremes-parameters": parameters,
 }

@@ -5,6 +5,7 @@ JAX has no gamma quantile, and its distribution function has only a first deriva
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -24,6 +25,7 @@ _MOST_STEPS = 30
 _LARGE = 100  # a shape from which two terms of Stirling's series are exact
 
 
+@jax.jit
 def log_density(log_x: Array, shape: Array) -> Array:
     """The log density of log X, measured from its peak so that large shapes lose no digits."""
     log_shape = jnp.log(shape)
@@ -33,6 +35,7 @@ def log_density(log_x: Array, shape: Array) -> Array:
     return peak + shape * (log_x - log_shape - jnp.expm1(log_x - log_shape))
 
 
+@jax.jit
 def log_tails(log_x: Array, shape: Array) -> tuple[Array, Array]:
     """log P(X ≤ x) and log P(X > x), by integrating the density of log X away from its mode."""
     x = jnp.exp(log_x)

@@ -35,6 +35,7 @@ def newton(
         hessian, (value, gradient) = jax.jacfwd(slope, has_aux=True)(params)
         return value, gradient, -_solve_downhill(hessian, gradient)
 
+    @jax.jit  # under vmap the loop is traced several times, but this only once
     def propose(params: Array) -> Step:
         value, gradient, direction = full_step(params, lax.stop_gradient(args))
         gain = -(gradient * direction).sum() / 2

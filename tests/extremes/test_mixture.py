@@ -11,9 +11,12 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 from sklearn.base import clone
 
+from benchmarks.extremes_coverage import Clustered
 from benchmarks.extremes_speed import scipy_loop
 from jaxstat import ExtremeValueMixture
 from jaxstat.extremes import designs
+from jaxstat.extremes.estimator.dependence import design_effect
+from jaxstat.extremes.estimator.empirical import Empirical
 from jaxstat.extremes.estimator.sample import Cells, Tally
 from jaxstat.frontend.warnings import DataWarning
 from tests.extremes import plain
@@ -105,6 +108,30 @@ def test_return_level_intervals_cover():
         _, lower, upper = draws.return_level(8000).iloc[0]
         hits.append(lower < truth < upper < 30 * lower)
     assert sum(hits) >= 26
+
+
+def test_intervals_reach_a_tail_that_starts_high():
+    design = designs.jump(900, tail_scale=1.5, threshold=15)  # with 25 values in the tail
+    truth = design.quantile(1 - 1 / 9000)
+    tops = [Empirical(design.sample(seed)["x"], None) for seed in range(200)]
+    lower, upper = np.hstack([top.level_ends(np.array([1 / 9000]), 0.025) for top in tops])
+    assert np.mean((lower < truth) & (truth < upper)) > 0.92
+    assert np.median(upper / lower) < 4
+    # Here the fit takes the tail for a bounded one, and so do its refits.
+    draws = ExtremeValueMixture().fit(tops[4].x).bootstrap(64)
+    ends = [draws.return_level(9000, method=m)["upper"].item() for m in ("percentile", "mirrored")]
+    assert ends[0] < truth < ends[1] == upper[4]
+
+
+def test_clustered_values_need_no_dates(x):
+    clustered = Clustered(DESIGN).sample(0)["x"]
+    draws, ordered = (ExtremeValueMixture().fit(v).bootstrap(16) for v in (clustered, np.sort(x)))
+    assert "blocks of 30" in repr(draws)
+    assert "independent values" in repr(ordered)
+    # A value that comes four times tells no more than once.
+    once, repeated = Empirical(x, None), Empirical(x.repeat(4), 60)
+    assert design_effect(repeated.x > 10, 60) == pytest.approx(4, rel=0.25)
+    assert_allclose(*(one.level_ends(np.array([0.1]), 0.025) for one in (once, repeated)), 0.02)
 
 
 def test_long_records_allow_for_the_models_bias():

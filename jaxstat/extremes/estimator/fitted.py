@@ -13,6 +13,8 @@ from jaxstat.engine import Scheme
 from jaxstat.extremes import Mixture, distribution
 from jaxstat.extremes.estimator import measures, resampling
 from jaxstat.extremes.estimator.data import Observed
+from jaxstat.extremes.estimator.dependence import is_serial
+from jaxstat.extremes.estimator.empirical import Empirical
 from jaxstat.extremes.estimator.intervals import MixtureBootstrap
 from jaxstat.extremes.estimator.method import Method
 from jaxstat.extremes.estimator.sample import Cells
@@ -85,7 +87,8 @@ class Fitted(Estimator):
 
         Args:
             resample: "iid" values, "parametric" draws from the fit, or "blocks" of consecutive
-                values. By default "blocks" given dates or a ``block``, and otherwise "iid".
+                values. By default "blocks" given dates, a ``block``, or values that clearly follow
+                one another, and otherwise "iid".
             block: their length, by default √n.
         """
         check_is_fitted(self)
@@ -93,7 +96,7 @@ class Fitted(Estimator):
         check_choice("resample", resample, (None, "iid", "parametric", "blocks"))
         check_count("block", block, optional=True)
         x, runtime = self._data.values, self._runtime()
-        resample = resample or ("blocks" if block or self._data.dated else "iid")
+        resample = resample or ("blocks" if block or self._data.dated or is_serial(x) else "iid")
         if block and (resample != "blocks" or block > len(x) // 2):
             raise ValueError(
                 f'block needs resample="blocks", and must be at most half of the {len(x)} values.'
@@ -118,6 +121,7 @@ class Fitted(Estimator):
             None,
             self.law_,
             self._data,
+            Empirical(x, block),
             source,
             run,
             _first=partial(run.table, self.param_names_),

@@ -4,9 +4,9 @@ Estimates of the tail's shape fall short more often than not, and refits fall sh
 Percentiles alone therefore end too low. The default interval also mirrors each refit's tail in the
 estimate, and takes its upper end from whichever reaches higher.
 
-Refits also share the estimate's bias, which in a long record outgrows their spread. So the default
-interval spans a second one that assumes less: that of the highest thresholds alone, or below those
-thresholds, that of the data's order statistics.
+Refits also share the estimate's bias, which outgrows their spread in a long record, or if the true
+tail starts high. So the default interval spans two that assume less: that of the highest thresholds
+alone, and the ``Empirical`` one.
 """
 
 import math
@@ -19,14 +19,13 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from scipy.stats import binom
 
 from jaxstat.extremes import Mixture, distribution
 from jaxstat.extremes.estimator import measures
 from jaxstat.extremes.estimator.data import Observed
+from jaxstat.extremes.estimator.empirical import Empirical, order_ends
 from jaxstat.extremes.estimator.method import Estimate
 from jaxstat.extremes.estimator.resampling import Refits
-from jaxstat.extremes.estimator.sample import Tally
 from jaxstat.frontend.bootstrapped import Bootstrap
 from jaxstat.frontend.options import check_choice, count_tails
 from jaxstat.frontend.summary import Summary
@@ -41,6 +40,7 @@ class MixtureBootstrap(Bootstrap):
 
     law: Mixture
     _data: Observed
+    _empirical: Empirical
     _source: str
     _run: Refits
 
@@ -98,9 +98,8 @@ class MixtureBootstrap(Bootstrap):
             mirrored = estimate + (1 - high) / (1 - p) * shift
         draws, far = (at(p[:, None], laws).T for laws in (self.laws, self._refits.far))
         far = np.where(1 - p <= self._refits.far.tail_mass[:, None], far, draws)
-        return _table(
-            estimate, draws, mirrored, partial(_ends, far), pd.Index(p, name="p"), alpha, **options
-        )
+        empirical, index = partial(self._empirical.shortfall_ends, 1 - p), pd.Index(p, name="p")
+        return _table(estimate, draws, mirrored, far, empirical, index, alpha, **options)
 
     def summary(self, alpha: float = 0.05, *, method: str = "mirrored") -> Summary:
         summary = super().summary(alpha, method=method)
@@ -125,18 +124,8 @@ class MixtureBootstrap(Bootstrap):
         mirrored = np.where(log_tail <= np.log(self._hinge), mirrored, draws)
         above, far_mass = np.exp(log_tail), self._refits.far.tail_mass
         far = np.where(above <= far_mass[:, None], far, draws)
-
-        def cautious(tail: float) -> np.ndarray:
-            n = len(self._data.values)
-            ranks = np.clip([binom.isf(tail, n, above) + 1, binom.ppf(tail, n, above)], 1, n)
-            ordered = self._tally.at_rank(ranks)
-            return np.where(above <= np.median(far_mass), _ends(far, tail), ordered)
-
-        return _table(estimate, draws, mirrored, cautious, index, alpha, **options)
-
-    @cached_property
-    def _tally(self) -> Tally:
-        return Tally.of(self._data.values)
+        empirical = partial(self._empirical.level_ends, above)
+        return _table(estimate, draws, mirrored, far, empirical, index, alpha, **options)
 
     @cached_property
     def _refits(self) -> Estimate:
@@ -170,7 +159,8 @@ def _table(
     estimate: np.ndarray,
     draws: np.ndarray,
     mirrored: np.ndarray,
-    cautious: Callable[[float], np.ndarray],
+    far: np.ndarray,
+    empirical: Callable[[float], np.ndarray],
     index: pd.Index,
     alpha: float,
     method: str = "mirrored",
@@ -178,17 +168,10 @@ def _table(
 ) -> pd.DataFrame:
     check_choice("method", method, _METHODS)
     tail = alpha / count_tails(alpha, alternative)
-    lower, upper = _ends(draws, tail)
+    lower, upper = ends = order_ends(draws, tail)
     if method == "mirrored":
-        low, high = cautious(tail)
-        lower = np.fmin(lower, low)
-        upper = np.fmax.reduce([upper, high, _ends(mirrored, tail)[1]])
+        lows, highs = np.stack([ends, order_ends(far, tail), empirical(tail)], 1)
+        lower, upper = np.fmin.reduce(lows), np.fmax.reduce([*highs, order_ends(mirrored, tail)[1]])
     table = as_interval(lower, upper, index, alternative)
     table.insert(0, "estimate", estimate)
     return table
-
-
-def _ends(draws: np.ndarray, tail: float) -> np.ndarray:
-    """Order statistics, because infinite draws cannot be interpolated."""
-    lower = np.quantile(draws, tail, axis=0, method="lower")
-    return np.stack([lower, np.quantile(draws, 1 - tail, axis=0, method="higher")])

@@ -11,7 +11,7 @@ from jaxstat.frontend.draws import run_each
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.tables import as_numbers
 
-_FEW, _MANY = 64, 4096  # points in a batch
+_BATCH = 1024  # points, however many there are, so that each function compiles once
 
 
 def evaluate(runtime: Runtime, function: Callable, points: Any, law: Mixture) -> Any:
@@ -22,7 +22,7 @@ def evaluate(runtime: Runtime, function: Callable, points: Any, law: Mixture) ->
         return np.empty(shape)
     items = [array.reshape(-1) for array in arrays]
     program = Program.of(_at_point, hot=True, of=function)
-    runtime = runtime.replace(batch_size=_FEW if arrays[0].size <= _MANY else _MANY, progress=False)
+    runtime = runtime.replace(batch_size=_BATCH, progress=False)
     return run_each(runtime, program, items, (), floats_each=1).reshape(shape)[()]
 
 

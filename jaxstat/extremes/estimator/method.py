@@ -15,7 +15,14 @@ from jax import Array
 from jaxstat import extremes
 from jaxstat.extremes import Fit, Mixture
 from jaxstat.extremes.averaging import count_exceedances
-from jaxstat.extremes.estimator.sample import LEAST_DISTINCT, LEAST_VALUES, Cells, Sample, Tally
+from jaxstat.extremes.estimator.sample import (
+    LEAST_DISTINCT,
+    LEAST_VALUES,
+    N_TOP,
+    Cells,
+    Sample,
+    Tally,
+)
 from jaxstat.frontend.draws import run_each
 from jaxstat.frontend.options import check_choice, check_count
 from jaxstat.frontend.padding import capacity, pad_rows
@@ -23,7 +30,7 @@ from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.tables import as_numbers
 
 _MOST_THRESHOLDS, _MOST_FOR_LOCAL = 1000, 100_000
-_FEWEST_EXCEEDANCES = 20, 500  # bounds on the top candidate's, which are otherwise 2%
+_FEWEST_EXCEEDANCES = N_TOP, 500  # bounds on the top candidate's, which are otherwise 2%
 _FAR = 6  # the far tail rests on at most this many times log(n)² of n positive values
 
 
@@ -89,19 +96,19 @@ class Method:
 
     def run(self, runtime: Runtime, samples: Sequence[Sample]) -> Estimate:
         """Fit each sample. A lone fit goes through the same batches, so refits compile nothing."""
-        size = capacity(max(len(sample.x) for sample in samples))
-        padded = (sample.padded(size) for sample in samples)
+        # The two sizes step up together, so that each doubling of the data compiles once.
+        most_above = max(int((one.x > one.thresholds[0]).sum()) for one in samples)
+        n_largest = capacity(max(most_above, *((len(one.x) + 1) // 2 for one in samples)))
+        padded = (sample.padded(2 * n_largest) for sample in samples)
         stacked = Sample(*map(np.stack, zip(*padded, strict=True)))
-        n_largest = capacity(max(int((stacked.x > stacked.thresholds[:, :1]).sum(1).max()), 1))
         program = Program.of(
             _estimate,
-            hot=True,
             rule="profile" if self.rule == "fixed" else self.rule,
             free_tail_mass=self.free_tail_mass,
             continuous=self.continuous,
             n_largest=n_largest,
         )
-        floats = max(6 * self.n_thresholds * n_largest, 40 * size)
+        floats = max(12 * self.n_thresholds, 80) * n_largest
         return run_each(runtime, program, stacked, (), floats_each=floats)
 
     def _thresholds(self, tally: Tally) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxstat.frontend.padding import pad_rows, pad_weights
 
 LEAST_VALUES, LEAST_DISTINCT = 10, 3  # on either side of a threshold
+N_TOP = 20  # the fewest values that a default fits a tail to
 _MOST_POINTS = 1408  # beyond which neighbouring values share a cell
 _CELL_WIDTH = 1 / 32  # relative, both in value and in rank from the nearer end
 
