@@ -70,11 +70,7 @@ class Features:
         return jnp.concatenate(parts).T
 
     def count_scores(self, theta: Any, rows: Rows, constants: Constants) -> int:
-        if self.scores is None:
-            return 0
-        return len(
-            jax.jit(Features.row_scores, static_argnums=0).eval_shape(self, theta, rows, constants)
-        )
+        return len(_row_scores.eval_shape(self, theta, rows, constants)) if self.scores else 0
 
     def total(self, theta: Array, sample: Sample, wanted: Array) -> Array:
         """(K,) weighted sums, left at zero for the bases that are not ``wanted``."""
@@ -137,6 +133,9 @@ class Features:
         if n_models == 1:
             return one(thetas[0], rows.predictions[:, 0])
         return lax.collapse(jax.vmap(one, (0, 1))(thetas, rows.predictions), 0, 2)
+
+
+_row_scores = jax.jit(Features.row_scores, static_argnums=0)
 
 
 def _fenced(rows: Rows, constants: Constants) -> Rows:

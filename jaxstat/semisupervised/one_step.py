@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -35,18 +34,23 @@ def adjust(
     """
     ours, theirs = shares(weights, features), shares(weights_unlabeled, features_unlabeled)
     share = 1.0 if known_law else ours @ ours / (ours @ ours + theirs @ theirs)
-    pooled = ridge.Pooled.of((features, ours), (features_unlabeled, theirs), share)
-    smoother = ridge.decompose(features - ours @ features, ours, pooled.covariance)
+    means, covariances = map(
+        jnp.stack,
+        zip(ridge.moments(features, ours), ridge.moments(features_unlabeled, theirs), strict=True),
+    )
+    masses = jnp.array([1 - share, share], features.dtype)
+    pooled = ridge.Pooled.of(means[0], masses, means, jnp.tensordot(masses, covariances, 1))
+    smoother = ridge.decompose(features - means[0], ours, pooled.covariance)
     influence = influence - ours @ influence
 
     def terms(held_out: Array) -> Array:
         taken = ridge.adjustments(held_out, ours, share)
-        return jnp.concatenate(ridge.variance_terms(ours[:, None] * influence, taken, share))
+        return jnp.concatenate(ridge.variance_terms(ours[:, None] * influence, taken, share), -2)
 
     penalties = jnp.asarray(penalties, features.dtype).reshape(-1)
-    path = jax.vmap(lambda x: ridge.project(smoother, influence, pooled.gap, x).held_out)(penalties)
+    path = ridge.project(smoother, ours, influence, pooled.gap, penalties[:, None]).held_out
     path = jnp.concatenate([jnp.zeros_like(path[:1]), path])
-    best = (jax.vmap(terms)(path) ** 2).sum(1).argmin(0)
+    best = (terms(path) ** 2).sum(1).argmin(0)
     held_out = jnp.take_along_axis(path, best[None, None], 0)[0]
     n, chosen = count_present(ours), terms(held_out)
     penalty = jnp.pad(penalties, (1, 0), constant_values=jnp.inf)[best]

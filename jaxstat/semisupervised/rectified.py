@@ -118,6 +118,13 @@ class Rectified(Equations):
         return total + weights.sum() * (args.jacobian @ (theta - args.theta))
 
 
+def solve_mean(sample: Sample, init: Array) -> Solution:
+    """The solver for a rectified mean, whose root is the weighted mean of y less the tilt."""
+    ((y, _, tilt),), weights = sample.rows.data, sample.rows.weights
+    theta = init + jnp.tensordot(weights, y - init - tilt, 2) / weights.sum()
+    return Solution(theta, status_of(jnp.isfinite(theta.sum())))
+
+
 @dataclass(frozen=True)
 class _Rough:
     """The solver for equations that are not smooth. With a tilt alone, the exact one serves."""

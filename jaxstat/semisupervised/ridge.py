@@ -2,13 +2,13 @@
 
 A unit is a row, or a cluster with its rows averaged. It has a share W of the labelled weight, and
 counts W² in the regression, as it does in the estimate's variance.
+
+Arrays may be NumPy's or JAX's. Leading axes are separate regressions, and broadcast.
 """
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.precision import epsilon
 
 PENALTIES = 0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10
@@ -17,29 +17,27 @@ PENALTIES = 0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10
 class Pooled(NamedTuple):
     """Moments of the features over labelled and unlabelled rows together."""
 
-    gap: Array  # (K,) the labelled mean less the pooled mean
-    covariance: Array  # (K, K), zero for a constant feature
+    gap: Any  # (K,) the labelled mean less the pooled mean
+    covariance: Any  # (K, K), zero for a constant feature
 
     @classmethod
-    def of(cls, labelled: tuple[Array, Array], unlabelled: tuple[Array, Array], share: Any) -> Any:
-        """Each sample is (features, weights that sum to one). ``share`` is the unlabelled one's."""
-        centre = labelled[1] @ labelled[0]
-        ours, theirs = labelled[0] - centre, unlabelled[0] - centre
-        gap = -share * (unlabelled[1] @ theirs)
-        squares = (1 - share) * (ours.T * labelled[1]) @ ours
-        covariance = squares + share * (theirs.T * unlabelled[1]) @ theirs - jnp.outer(gap, gap)
-        varies = jnp.diag(covariance) > (100 * epsilon(centre) * centre) ** 2
-        return cls(gap, covariance * jnp.outer(varies, varies))
+    def of(cls, centre: Any, masses: Any, means: Any, within: Any) -> "Pooled":
+        """From parts with these masses and means, and the mean covariance ``within`` them."""
+        xp, offsets = namespace(within), centre - means
+        gap = masses @ offsets
+        covariance = within + ((offsets - gap).T * masses) @ (offsets - gap)
+        varies = xp.diag(covariance) > (100 * epsilon(centre) * centre) ** 2
+        return cls(gap, covariance * xp.outer(varies, varies))
 
 
 class Smoother(NamedTuple):
     """Features as scores that are white on the pooled rows, and uncorrelated on the labelled."""
 
     to_scores: Any  # (K, K), with zero columns for redundant features
-    scores: Any  # (units, K), centred
+    scores: Any  # (K, units), centred
+    squares: Any  # of the scores
     centre: Any  # (K,) the mean that was taken off, less the labelled mean
     spectrum: Any  # (K,) the scores' labelled variances
-    weights: Any  # (units,) in the regression
 
 
 class Projection(NamedTuple):
@@ -47,47 +45,62 @@ class Projection(NamedTuple):
     held_out: Any  # (units, p) the slopes without a unit, times its features less the pooled mean
 
 
-def decompose(features: Array, shares: Array, covariance: Array) -> Smoother:
+def moments(features: Any, weights: Any) -> tuple[Any, Any]:
+    """The mean and the covariance of (rows, K) features, under weights that sum to one."""
+    mean = features.T @ weights
+    centred = features.T - mean[:, None]
+    return mean, (centred * weights) @ centred.T
+
+
+def decompose(features: Any, shares: Any, covariance: Any) -> Smoother:
     """``features`` is (units, K), less the labelled mean. One call serves every penalty."""
-    variances = jnp.diag(covariance)
-    scale = jnp.where(variances > 0, jnp.where(variances > 0, variances, 1) ** -0.5, 0)
-    values, vectors = jnp.linalg.eigh(covariance * jnp.outer(scale, scale))
-    kept = values > epsilon(values) ** 0.64 * jnp.maximum(values[-1], 1)  # 1e-10 in float64
-    whiten = scale[:, None] * vectors * kept * jnp.where(kept, values, 1) ** -0.5
+    xp = namespace(features, shares, covariance)
+    variances = xp.linalg.diagonal(covariance)
+    scale = (variances > 0) * xp.where(variances > 0, variances, 1) ** -0.5
+    values, vectors = xp.linalg.eigh(covariance * scale[..., None] * scale[..., None, :])
+    kept = values > epsilon(values) ** 0.64 * xp.maximum(values[..., -1:], 1)  # 1e-10 in float64
+    whiten = scale[..., None] * vectors * (kept * xp.where(kept, values, 1) ** -0.5)[..., None, :]
 
-    weights = shares**2 / (shares @ shares)
-    centre = weights @ features
-    rooted = (features - centre) * (shares / jnp.linalg.norm(shares))[:, None]
-    spectrum, axes = jnp.linalg.eigh(whiten.T @ (rooted.T @ rooted) @ whiten)
+    centre = features.mT @ (shares**2 / (shares @ shares))
+    centred = features.mT - centre[..., None]
+    rooted = centred * (shares / xp.linalg.norm(shares))
+    spectrum, axes = xp.linalg.eigh(whiten.mT @ (rooted @ rooted.mT) @ whiten)
     to_scores = whiten @ axes
-    return Smoother(to_scores, (features - centre) @ to_scores, centre, spectrum, weights)
+    scores = to_scores.mT @ centred
+    return Smoother(to_scores, scores, scores**2, centre, spectrum)
 
 
-def project(smoother: Smoother, values: Any, gap: Any, penalty: Any) -> Projection:
-    """Regress (units, p) values, with one penalty or one each. NumPy arrays work too."""
-    to_scores, scores, centre, spectrum, weights = smoother
-    offset, weights = (centre + gap) @ to_scores, weights[:, None]
-    shrink = 1 / (spectrum[:, None] + penalty)
-    slopes = shrink * (scores.T @ (weights * values))
-    fitted = scores @ slopes
-    reach = scores**2 @ shrink
-    residuals = (values - weights.T @ values - fitted) / (1 - weights * (1 + reach))
-    own_pull = weights * (reach + scores @ (offset[:, None] * shrink)) * residuals
-    return Projection(to_scores @ slopes, fitted + offset @ slopes - own_pull)
+def project(smoother: Smoother, shares: Any, values: Any, gap: Any, penalty: Any) -> Projection:
+    """Regress (units, p) values. The last axis of ``penalty`` has one for all, or one each."""
+    to_scores, scores, squares, centre, spectrum = smoother
+    weights, values = shares**2 / (shares @ shares), values.mT  # units last, which vectorises
+    offset = (centre + gap)[..., None, :] @ to_scores
+    shrink = 1 / (spectrum[..., None, :] + penalty[..., None])
+    slopes = shrink * ((values * weights) @ scores.mT)
+    fitted, reach = _combine(slopes, scores), _combine(shrink, squares)
+    leverage = (reach + _combine(shrink * offset, scores)) / (1 - weights - weights * reach)
+    own_pull = values - (values @ weights)[..., None] - fitted
+    own_pull *= weights * leverage
+    fitted -= own_pull
+    fitted += slopes @ offset.mT
+    return Projection(to_scores @ slopes.mT, fitted.mT)
 
 
 def adjustments(held_out: Any, shares: Any, share: Any) -> Any:
     """What each labelled unit's features take off its contribution to the estimate's error."""
-    return share * shares[:, None] * (held_out - shares @ held_out)
+    taken = held_out - (shares @ held_out)[..., None, :]
+    taken *= share * shares[:, None]
+    return taken
 
 
-def doubt_terms(adjustments: Any, count: Any) -> Any:
-    """(units, p), whose squares add up to those of ``count`` of the larger adjustments.
+def doubt(adjustments: Any, count: Any) -> Any:
+    """The (p, p) variance of ``count`` more of the larger adjustments.
 
     If predictions are mostly exact, the variance lies in a few wrong ones, which a sample may lack.
     """
-    squares = (adjustments**2).sum(0)
-    return adjustments * abs(adjustments) * (count / (squares + (squares == 0))) ** 0.5
+    squares = namespace(adjustments).vecdot(adjustments.mT, adjustments.mT)
+    scale, signed = (count / (squares + (squares == 0))) ** 0.5, adjustments * abs(adjustments)
+    return signed.mT @ signed * scale[..., None] * scale[..., None, :]
 
 
 def variance_terms(
@@ -99,3 +112,8 @@ def variance_terms(
     If the contributions were inflated for leverage, the adjustments are too.
     """
     return contributions - inflation * adjustments, ((1 - share) / share) ** 0.5 * adjustments
+
+
+def _combine(factors: Any, rows: Any) -> Any:
+    """``factors @ rows``, which NumPy is slow to work out for a single row."""
+    return factors * rows if rows.shape[-2] == 1 else factors @ rows

@@ -52,8 +52,9 @@ class FeaturePlan:
         smooth = labelled.setup.equations.solver is None
         if study.target.moves and smooth and not study.comparing:
             self.samples = self.samples.anchored()
+        first = Rows(*(None if x is None else x[:1] for x in rows))
         self.n_scores = self.samples.features.count_scores(
-            labelled.theta, self.samples.ours.data, self.samples.constants
+            labelled.theta, first, self.samples.constants
         )
         self.candidates = self._candidates(families)
 

@@ -6,14 +6,9 @@ It needs no density. The indicator of each value gets slopes of its own.
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.special import stdtr
 
-from jaxstat.frontend.tables import as_null
-from jaxstat.frontend.wald import Normal, as_interval, by_alternative
 from jaxstat.semisupervised import ridge
 from jaxstat.semisupervised.estimator.labelled import Labelled
 from jaxstat.semisupervised.estimator.proportions import Proportion
@@ -43,7 +38,7 @@ class Distribution:
         held_out = np.zeros((len(labelled.shares), 1))
         if self.choice is not None and self.gap is not None:
             values = labelled.per_share(labelled.unit_sums(contributions))
-            held_out = self.choice.project(values, self.gap).held_out
+            held_out = self.choice.project(labelled.shares, values, self.gap).held_out[0]
         taken = ridge.adjustments(held_out, labelled.shares, self.share)
         outside = ridge.variance_terms(0, taken, self.share)[1]
         return Proportion(
@@ -58,13 +53,16 @@ class Distribution:
     def quantile(self) -> float:
         return self.values[self._centre]
 
-    def end(self, side: int, critical: float) -> float:
-        """The least value whose statistic reaches ``side * critical``. It may be infinite."""
-        values, level = np.r_[-np.inf, self.values], side * critical
-        bounds = (self._centre + 1, len(values) - 1) if level > 0 else (0, self._centre + 1)
+    def statistic(self, value: float, strictly: bool = False) -> float:
+        return self.at(value, strictly).statistic(self.tau)
+
+    def end(self, statistic: float) -> float:
+        """The least value that reaches this statistic. It may be infinite."""
+        values = np.r_[-np.inf, self.values]
+        bounds = (self._centre + 1, len(values) - 1) if statistic > 0 else (0, self._centre + 1)
 
         def reached(value: float) -> bool:
-            return self.at(value).statistic(self.tau) >= level
+            return self.statistic(value) >= statistic
 
         place = bisect_left(values, True, *bounds, key=reached)
         return values[place] if place < len(values) - 1 or reached(values[-1]) else np.inf
@@ -75,25 +73,3 @@ class Distribution:
             return self.at(value).estimate >= self.tau * (1 - 1e-12)
 
         return bisect_left(self.values, True, hi=len(self.values) - 1, key=reached)
-
-
-@dataclass
-class Inverted(Normal):
-    distributions: list[Distribution]
-
-    def conf_int(self, alpha: float, alternative: str, simultaneous: bool = False) -> pd.DataFrame:
-        critical = self.critical(alpha, alternative, simultaneous)
-        lower, upper = ([law.end(side, critical) for law in self.distributions] for side in (-1, 1))
-        return as_interval(lower, upper, self.estimate.index, alternative)
-
-    def p_values(self, value: Any, alternative: str) -> np.ndarray:
-        """A value is a quantile if τ lies between the shares below it and at or below it."""
-        count = len(self.distributions)
-        pairs = list(
-            zip(self.distributions, np.broadcast_to(as_null(value, count), count), strict=True)
-        )
-        up_to, below = (
-            np.array([law.at(null, strictly).statistic(law.tau) for law, null in pairs])
-            for strictly in (False, True)
-        )
-        return by_alternative(stdtr(self.df, up_to), stdtr(self.df, -below), alternative)

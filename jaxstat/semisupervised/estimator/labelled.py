@@ -3,27 +3,33 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.sandwich import TWO_WAY, sum_within
+from jaxstat.mestimation.equations import SingleIndex
 from jaxstat.mestimation.estimator.base import Sandwich
+from jaxstat.mestimation.estimator.programs import Problem
 from jaxstat.semisupervised.estimator import programs
+
+# A fit is several programs. Where padding is cheap, they serve all sizes up to this one.
+_LEAST_ROWS, _FEW_PARAMETERS = 5632, 32
 
 
 class Influence(NamedTuple):
     """At one θ."""
 
     by_row: np.ndarray  # (rows, p) contributions, which add up to 0
-    plain: np.ndarray  # (padded units, p) the same, by unit
+    plain: np.ndarray  # (units, p) the same, by unit
     adjusted: np.ndarray  # as the supervised variance has them
     inverse: np.ndarray  # (p, p) S⁻¹
-    inflation: Any = 1  # (padded units, 1) how much longer the adjusted contributions are
+    inflation: Any = 1  # (units, 1) how much longer the adjusted contributions are
 
 
 class Labelled:
-    """A unit is a cluster if there are any, and otherwise a row. Arrays by unit are padded."""
+    """A unit is a cluster if there are any, and otherwise a row."""
 
     def __init__(self, runtime: Runtime, fit: Sandwich) -> None:
         self.runtime, self.setup, self.theta = runtime, fit._setup, fit._theta
@@ -44,7 +50,17 @@ class Labelled:
             raise ValueError(
                 f"At least 3 labelled rows or clusters are needed, not {self.n_units}."
             )
+        by_row = isinstance(self.setup.equations.function, SingleIndex) and self.clusters is None
+        cheap = len(self.theta) <= _FEW_PARAMETERS and (by_row or not self.variance.power)
+        self.least_rows = _LEAST_ROWS if cheap else 0
         self.influence = self.expand(self.theta)
+
+    @property
+    def problem(self) -> Problem:
+        """The supervised one, with at least ``least_rows`` rows."""
+        problem = self.setup.problem
+        short = len(problem.weights) < self.least_rows
+        return padded(problem, self.least_rows) if short else problem
 
     @property
     def effective_size(self) -> float:
@@ -90,29 +106,33 @@ class Labelled:
             power=power,
             n_clusters=0 if clusters is None else capacity(self.n_units),
         )
-        plain, adjusted, inverse = self.runtime.run(program, self.setup.problem, theta, clusters)
-        by_row = plain[:n] - np.outer(self.weights, plain.sum(0))
+        plain, adjusted, inverse = self.runtime.run(program, self.problem, theta, clusters)
+        by_row = plain[:n] - np.outer(self.weights, plain[:n].sum(0))
         by_unit = self.unit_sums(by_row)
         if adjusted is None:
             return Influence(by_row, by_unit, by_unit, inverse)
-        scale = 1 / ((by_unit**2).sum(0) + 1e-300)
+        adjusted, scale = adjusted[: self.n_units], 1 / ((by_unit**2).sum(0) + 1e-300)
         inflation = (adjusted * by_unit) @ scale / (by_unit**2 @ scale + 1e-300)
         return Influence(by_row, by_unit, adjusted, inverse, inflation.clip(1, 3)[:, None])
 
     def unit_sums(self, by_row: np.ndarray) -> np.ndarray:
-        return pad_weights(by_row if self.clusters is None else sum_within(by_row, self.clusters))
+        return by_row if self.clusters is None else sum_within(by_row, self.clusters)
 
     def unit_means(self, by_row: np.ndarray) -> np.ndarray:
-        """``by_row`` is padded."""
         if self.clusters is None:
             return by_row
-        return self.per_share(self.unit_sums(by_row[: len(self.weights)] * self.weights[:, None]))
+        return self.per_share(self.unit_sums(by_row * self.weights[:, None]))
 
     def per_share(self, by_unit: np.ndarray) -> np.ndarray:
-        return by_unit / np.where(self.shares > 0, self.shares, np.inf)[:, None]
+        return by_unit / self.shares[:, None]
 
     def spread(self, by_unit: np.ndarray) -> np.ndarray:
         """Share each unit's total among its rows."""
         if self.clusters is None:
-            return by_unit[: len(self.weights)]
+            return by_unit
         return self.per_share(by_unit)[self.clusters] * self.weights[:, None]
+
+
+def padded(problem: Problem, size: int) -> Problem:
+    data = jax.tree.map(lambda array: pad_rows(array, size), problem.data)
+    return Problem(data, pad_weights(problem.weights, size), problem.args)

@@ -59,7 +59,7 @@ class _Fit:
     def best_weight(self) -> float:
         """The λ in [0, 1] with the least total variance of the user's parameters."""
         labelled, share = self.samples.labelled, self.samples.share
-        rows = self.table.by_row[: len(labelled.weights)]
+        rows = self.table.by_row
         within = (1 - share) * (rows.T * labelled.weights) @ rows + share * self.their_covariance
         pooled = within + share * (1 - share) * np.outer(self.gap, self.gap)
         pooled /= 1 - (1 - share) / labelled.effective_size
@@ -74,7 +74,7 @@ class _Fit:
         if samples.even and not samples.known_law:
             lost = int(labelled.setup.equations.function is not models.mean)  # degrees of freedom
             n, N = labelled.n_units, samples.unlabelled.n_rows
-            d = self.influence.by_row - table.by_row[:n] @ slopes / n
+            d = self.influence.by_row - table.by_row @ slopes / n
             outside = slopes.T @ self.their_covariance @ slopes / (N - lost)
             found = Estimate(
                 self.theta, d.T @ d * n / (n - lost) + outside, d, outside, self.influence.inverse

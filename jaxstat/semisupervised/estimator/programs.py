@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstat.engine.rows import block_rows
 from jaxstat.engine.solve import Solution
 from jaxstat.mestimation.contributions import plain_contributions
 from jaxstat.mestimation.equations import Equations, Sample, Sums
@@ -40,16 +39,10 @@ def expand(
     return Expansion(plain, adjusted(problem, theta, inverse, None, clusters, *options), inverse)
 
 
-def tabulate(
-    theta: Array, labelled: Problem, pilot: Problem, share: Array, *, features: Features
-) -> tuple[Array, Array, ridge.Pooled]:
-    """The labelled rows' features less their mean, that mean, and the moments with the pilot's."""
-    ours, theirs = (
-        (features.by_row(theta, rows, constants), weights / weights.sum())
-        for rows, weights, constants in (labelled, pilot)
-    )
-    mean = ours[1] @ ours[0]
-    return ours[0] - mean, mean, ridge.Pooled.of(ours, theirs, share)
+def tabulate(theta: Array, block: Problem, *, features: Features) -> tuple[Array, Array, Array]:
+    """A block's (K, rows) features, their mean and their covariance."""
+    by_row = features.by_row(theta, block.data, block.args)
+    return by_row.T, *ridge.moments(by_row, block.weights / block.weights.sum())
 
 
 def fit_models(
@@ -65,8 +58,7 @@ def fit_models(
 
 def total(theta: Array, part: Problem, wanted: Array, *, features: Features) -> Array:
     """The part's mean of the features."""
-    width = sum(x[0].size for x in jax.tree.leaves(part.data))
-    return features.total(theta, part.sample(block_rows() * max(1, 16 // width)), wanted)
+    return features.total(theta, part.sample(), wanted)
 
 
 def fitted_values(
@@ -84,52 +76,6 @@ def score_sums(theta: Array, part: Problem, *, features: Features) -> Sums:
     assert features.scores is not None
     laid_out = features.layout(rows.x, rows.predictions[:, 0], rows.other, constants.scaling)
     return features.scores.sums(theta, Sample.of(laid_out, part.weights, constants.args, float))
-
-
-class Units(NamedTuple):
-    """The labelled units, padded."""
-
-    shares: Any  # (units,)
-    values: Any  # (units, p) mean influence values
-    contributions: Any  # (units, p) adjusted as the supervised variance has them
-    inflation: Any  # (units, 1) by that adjustment
-    doubt: Any  # () how many wrong predictions to allow for, unseen
-    share: Any  # () γ, the unlabelled rows' share of the pooled sample
-    whiten: Any  # (p, p) to coordinates in which the supervised variance is I
-
-    def sizes(self, held_out: Any) -> tuple[Any, Any]:
-        """Each coordinate's variance, and the sum of them all after whitening."""
-        taken = ridge.adjustments(held_out, self.shares, self.share)
-        ours, theirs = ridge.variance_terms(self.contributions, taken, self.share, self.inflation)
-        variance: Any = sum(d.T @ d for d in (ours, theirs, ridge.doubt_terms(taken, self.doubt)))
-        return variance.diagonal(), (self.whiten.T * (variance @ self.whiten).T).sum()
-
-
-def path(
-    table: Array, pooled: ridge.Pooled, columns: Array, units: Units, penalties: Array
-) -> tuple[ridge.Smoother, Array, Array]:
-    """Smoothers on each row of ``columns``, and ``sizes`` under each penalty.
-
-    One row of columns serves all the coordinates, or each has its own. Those past the table's
-    last are padding.
-    """
-
-    def pick(array: Array, columns: Array, axis: int) -> Array:
-        return jnp.take(array, columns, axis, mode="fill", fill_value=0)
-
-    def fit(columns: Array, values: Array) -> tuple[ridge.Smoother, Array]:
-        covariance = pick(pick(pooled.covariance, columns, 0), columns, 1)
-        smoother = ridge.decompose(pick(table, columns, 1), units.shares, covariance)
-        gap = pick(pooled.gap, columns, 0)
-        return smoother, jax.vmap(lambda x: ridge.project(smoother, values, gap, x)[1])(penalties)
-
-    if len(columns) == 1:
-        smoother, held_out = fit(columns[0], units.values)
-        smoothers = jax.tree.map(lambda x: x[None], smoother)
-    else:
-        smoothers, held_out = jax.vmap(fit)(columns, units.values.T[..., None])
-        held_out = jnp.moveaxis(held_out[..., 0], 0, -1)
-    return smoothers, *jax.vmap(units.sizes)(held_out)
 
 
 def solve(

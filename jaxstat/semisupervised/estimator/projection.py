@@ -8,9 +8,10 @@ import numpy as np
 from jaxstat.mestimation.estimator.programs import Problem
 from jaxstat.semisupervised import ridge
 from jaxstat.semisupervised.estimator import solving
+from jaxstat.semisupervised.estimator.candidates import Candidate
 from jaxstat.semisupervised.estimator.labelled import Influence
 from jaxstat.semisupervised.estimator.samples import Samples, Table
-from jaxstat.semisupervised.estimator.selection import Choice, Selector, project
+from jaxstat.semisupervised.estimator.selection import Choice, Selector, Units, prepare
 from jaxstat.semisupervised.features import Features
 
 ROUGH_TOLERANCE = 0.05  # in supervised standard errors: equations with jumps have no exact root
@@ -47,7 +48,8 @@ class Estimate:
     def choice_of(self, coordinate: int) -> Choice | None:
         for choice in self.choices:
             if (own := choice.coordinates == coordinate).any():
-                return choice._replace(coordinates=np.array([0]), penalties=choice.penalties[own])
+                alone = choice.among(np.array([coordinate]), choice.penalties[own])
+                return alone._replace(coordinates=np.array([[0]]))
         return None
 
 
@@ -58,17 +60,16 @@ class Projector:
     For a smooth estimator they are anchored, and so fixed. For any other they move with θ.
     """
 
-    selector: Selector
+    samples: Samples
+    candidates: list[Candidate]
+    penalties: np.ndarray
     n_scores: int
     solved: bool
 
     def __post_init__(self) -> None:
-        self.samples, self.labelled = self.selector.samples, self.selector.samples.labelled
+        self.labelled = self.samples.labelled
         self.rough = self.labelled.setup.equations.solver is not None
-        self.at = self.labelled.theta
-        self.table = self.samples.tabulate(self.at)
-        self.mean: np.ndarray | None = None
-        self.measured = np.zeros(len(self.samples.features.bases), bool)
+        self._tabulate(self.labelled.theta)
 
     def estimate(self) -> Estimate | None:
         """None if the equation has no solution."""
@@ -76,8 +77,15 @@ class Projector:
         if found is None or not found.choices or not (self.rough or self._outgrows_fit(found)):
             return found
         if self.rough and self.solved:
-            self.at, self.table, self.mean = found.theta, self.samples.tabulate(found.theta), None
+            self._tabulate(found.theta)
         return self._round(self.labelled.expand(found.theta))
+
+    def _tabulate(self, theta: np.ndarray) -> None:
+        self.at, self.table = theta, self.samples.tabulate(theta)
+        options = [prepare(self.samples, self.table, candidate) for candidate in self.candidates]
+        self.selector = Selector(options, self.penalties, self.table.pooled.gap)
+        self.mean: np.ndarray | None = None
+        self.measured = np.zeros(len(self.samples.features.bases), bool)
 
     def _outgrows_fit(self, found: Estimate) -> bool:
         """Whether the influence values' error at the supervised θ, of order p/n, now matters."""
@@ -90,13 +98,13 @@ class Projector:
 
     def _round(self, influence: Influence) -> Estimate | None:
         samples, labelled, table = self.samples, self.labelled, self.table
-        units = self.selector.units(influence)
-        choices = self.selector.choose(table, units)
+        units = Units.of(samples, influence)
+        choices = self.selector.choose(units)
         if not choices:
             return supervised(samples)
         mean = self._unlabelled_mean(choices)
         gap, back = samples.share * (table.mean - mean), np.linalg.inv(labelled.axes).T
-        projection = ridge.Projection(*(x @ back for x in project(choices, units.values, gap)))
+        projection = ridge.Projection(*(x @ back for x in units.project(choices, gap)))
         shift, moving = labelled.shares @ projection.held_out, None
 
         slopes = samples.share * projection.slopes[: self.n_scores].T
@@ -125,8 +133,10 @@ class Projector:
 
     def _unlabelled_mean(self, choices: list[Choice]) -> np.ndarray:
         """A pass computes only the bases that were chosen."""
-        n_features = len(self.table.mean)
-        used = np.isin(np.arange(n_features), np.concatenate([x.columns for x in choices]))
+        if self.samples.unlabelled.all_in_pilot:
+            return self.table.mean - self.table.pooled.gap / self.samples.share
+        used = np.zeros(len(self.table.mean), bool)
+        used[np.concatenate([choice.columns.ravel() for choice in choices])] = True
         widths = [basis.width for basis in self.samples.features.bases]
         wanted = used[self.n_scores + np.cumsum([0, *widths])[:-1]]
         if self.mean is None or (wanted & ~self.measured).any():
@@ -158,7 +168,7 @@ def assemble(
     labelled, share, buckets = samples.labelled, samples.share, samples.unlabelled.buckets
     taken = ridge.adjustments(projection.held_out, labelled.shares, share)
     inside, outside = ridge.variance_terms(influence.adjusted, taken, share, influence.inflation)
-    doubt = ridge.doubt_terms(taken, samples.doubt)
+    unseen = labelled.factor * ridge.doubt(taken, samples.doubt)
     if buckets is not None and not samples.known_law:
         # Weighted or clustered rows need not vary as the labelled ones do, so measure them.
         outside = share * samples.bucket_sums(at, table.mean, projection.slopes)
@@ -167,10 +177,10 @@ def assemble(
         inside[:shared] += outside[:shared]
         outside = outside[shared:]
 
-    fitted = share * table.by_row[: len(labelled.weights)] @ projection.slopes
+    fitted = table.by_row @ (share * projection.slopes)
     by_row = fitted * labelled.weights[:, None]
     by_row += labelled.spread(taken - labelled.unit_sums(by_row))
-    ours, theirs, unseen = (labelled.factor * d.T @ d for d in (inside, outside, doubt))
+    ours, theirs = (labelled.factor * (d.T @ d) for d in (inside, outside))
     return Estimate(
         theta, ours + theirs + unseen, influence.by_row - by_row, theirs, influence.inverse, unseen
     )

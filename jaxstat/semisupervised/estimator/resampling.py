@@ -3,19 +3,23 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import jax
 import numpy as np
 
 from jaxstat.frontend.padding import pad_weights
 from jaxstat.frontend.runtime import Program, Runtime
+from jaxstat.mestimation import models
 from jaxstat.mestimation.estimator.programs import Problem
 from jaxstat.mestimation.estimator.setup import Setup
 from jaxstat.semisupervised.estimator import programs
 from jaxstat.semisupervised.estimator.labelled import Labelled
 from jaxstat.semisupervised.estimator.projection import Estimate
-from jaxstat.semisupervised.rectified import Anchoring, Rectified
+from jaxstat.semisupervised.rectified import Anchoring, Rectified, solve_mean
 
 
-def rectified_setup(runtime: Runtime, labelled: Labelled, estimate: Estimate) -> Setup:
+def rectified_setup(
+    runtime: Runtime, labelled: Labelled, estimate: Estimate, float32: bool
+) -> Setup:
     """Its root is the estimate, and its rows make the estimate's contributions.
 
     The slopes stay as they are. Each row's tilt holds what was fitted without it, so the draws
@@ -30,9 +34,12 @@ def rectified_setup(runtime: Runtime, labelled: Labelled, estimate: Estimate) ->
         linear = -slopes @ runtime.run(program, theta, moving.pilot)
         anchoring = anchoring._replace(constants=moving.rows.args, slopes=slopes, jacobian=linear)
     equations = Rectified.of(setup.equations, moving and moving.features)
+    if setup.equations.function is models.mean and moving is None and not float32:
+        equations = replace(equations, solver=solve_mean)
 
     def problem(tilt: np.ndarray) -> Problem:
-        rows = own.data, moving and moving.rows.data, pad_weights(tilt)
+        predicted = jax.tree.map(lambda x: x[: len(own.weights)], moving and moving.rows.data)
+        rows = own.data, predicted, pad_weights(tilt)
         return Problem(rows, own.weights, anchoring)
 
     wanted = -estimate.contributions @ jacobian.T / labelled.weights[:, None]

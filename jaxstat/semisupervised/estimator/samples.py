@@ -3,27 +3,30 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
+from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.sandwich import sum_within
 from jaxstat.mestimation.equations import Sums
 from jaxstat.mestimation.estimator.programs import Problem
 from jaxstat.semisupervised.estimator import programs
-from jaxstat.semisupervised.estimator.labelled import Labelled
+from jaxstat.semisupervised.estimator.labelled import Labelled, padded
 from jaxstat.semisupervised.estimator.unlabelled import Part, Unlabelled
 from jaxstat.semisupervised.features import Constants, Features, Rows
 from jaxstat.semisupervised.ridge import Pooled
+
+_TABLE_ROWS = 2816  # at a time, so that one program serves samples of any size
 
 
 class Table(NamedTuple):
     """The labelled rows' features at one θ."""
 
-    by_row: np.ndarray  # (padded rows, K), less their mean
+    by_row: np.ndarray  # (rows, K), less their mean
     by_unit: np.ndarray  # the same, averaged within any clusters
     mean: np.ndarray
     pooled: Pooled  # with the pilot in place of all the unlabelled rows
@@ -56,11 +59,12 @@ class Samples:
 
     @cached_property
     def ours(self) -> Problem:
-        return self._problem(self.rows, self.labelled.weights)
+        return self._problem(self.rows, self.labelled.weights, self.labelled.least_rows)
 
     @cached_property
     def pilot(self) -> Problem:
-        return self._problem(self.pilot_rows, self.unlabelled.pilot.weights)
+        weights = self.unlabelled.pilot.weights
+        return self._problem(self.pilot_rows, weights, 2 * self.labelled.least_rows)
 
     def anchored(self) -> "Samples":
         """With each model's scores taken at the estimator's fit to that model's predictions."""
@@ -69,9 +73,22 @@ class Samples:
         return replace(self, constants=self.constants._replace(anchors=anchors))
 
     def tabulate(self, theta: np.ndarray) -> Table:
-        program = Program.of(programs.tabulate, features=self.features)
-        found = self.runtime.start(program, theta, self.ours, self.pilot, self.share)
-        by_row, mean, pooled = jax.tree.map(np.asarray, found)
+        program = Program.of(programs.tabulate, hot=True, features=self.features)
+        ours = list(self._blocks(self.rows, self.labelled.weights))
+        theirs = list(self._blocks(self.pilot_rows, self.unlabelled.pilot.weights))
+        masses = np.array([mass for mass, _ in ours + theirs])
+        is_ours = np.arange(len(masses)) < len(ours)
+        pooled_masses = masses * np.where(is_ours, 1 - self.share, self.share)
+        columns, means, within = [], [], 0
+        for (_, block), mass, keep in zip(ours + theirs, pooled_masses, is_ours, strict=True):
+            found = self.runtime.launch(program, theta, block)
+            columns += [np.asarray(found[0])] if keep else []
+            means.append(np.asarray(found[1]))
+            within += mass * np.asarray(found[2])
+        mean = masses[is_ours] @ means[: len(ours)]
+        by_row = np.hstack(columns)[:, : len(self.labelled.weights)].T - mean
+        with np.errstate(invalid="ignore", over="ignore"):
+            pooled = Pooled.of(mean, pooled_masses, np.array(means), within)
         if not np.isfinite(pooled.covariance).all():
             raise ValueError(_NOT_FINITE)
         if self.constants.mix is not None:
@@ -133,7 +150,9 @@ class Samples:
         if self.unlabelled.all_in_pilot:
             yield self.unlabelled.pilot, 1.0, self.runtime.start(program, theta, self.pilot, *args)
             return
-        size, last = capacity(self.unlabelled.longest), None
+        unlabelled, last = self.unlabelled, None
+        in_one_part = unlabelled.longest == unlabelled.n_rows
+        size = unlabelled.part_rows if in_one_part else capacity(unlabelled.longest)
         for part in self.unlabelled.parts():
             rows = part.rows if self.learner is None else self.learner(part).rows
             problem = self._problem(rows, part.weights, size)
@@ -143,13 +162,17 @@ class Samples:
             last = part, part.weights.sum() / self.unlabelled.total, result
         yield from [last] if last else []
 
-    def _problem(self, rows: Rows, weights: np.ndarray, size: int | None = None) -> Problem:
-        if len(weights) != size:
-            rows, weights = (
-                jax.tree.map(lambda x: pad_rows(x, size), rows),
-                pad_weights(weights, size),
-            )
-        return Problem(rows, weights, self.constants)
+    def _blocks(self, rows: Rows, weights: np.ndarray) -> Iterator[tuple[float, Problem]]:
+        """Each block's share of the weight, and its rows."""
+        total = weights.sum()
+        for start in range(0, len(weights), _TABLE_ROWS):
+            block = jax.tree.map(itemgetter(slice(start, start + _TABLE_ROWS)), (rows, weights))
+            yield block[1].sum() / total, self._problem(*block, _TABLE_ROWS)
+
+    def _problem(self, rows: Rows, weights: np.ndarray, least_rows: int) -> Problem:
+        problem = Problem(rows, weights, self.constants)
+        size = least_rows if len(weights) <= least_rows else capacity(len(weights))
+        return problem if len(weights) == size else padded(problem, size)
 
 
 _NOT_FINITE = (

@@ -2,107 +2,135 @@
 
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxstat.frontend.runtime import Program
 from jaxstat.semisupervised import ridge
-from jaxstat.semisupervised.estimator import programs
 from jaxstat.semisupervised.estimator.candidates import Candidate
 from jaxstat.semisupervised.estimator.labelled import Influence
 from jaxstat.semisupervised.estimator.samples import Samples, Table
 
-_NARROWEST, _WIDTH_STEP = 4, 16  # candidates are padded, so that they share compiled code
 _PARSIMONY = 0.002  # with 0.5/n, the share of the variance by which a candidate must beat the last
 _MIXING_LOSS = 1.05
+_CACHED_FLOATS = 50_000  # penalties are tried together while their projections fit in this
 
 
 class Choice(NamedTuple):
-    """For some of the coordinates."""
+    """For some of the coordinates, in groups that share their features."""
 
     name: str
-    coordinates: np.ndarray
-    columns: np.ndarray
-    smoother: ridge.Smoother
-    penalties: np.ndarray
+    coordinates: np.ndarray  # (groups, size)
+    columns: np.ndarray  # (groups, K)
+    smoother: ridge.Smoother  # of each group
+    penalties: np.ndarray  # (groups, size); or (paths, 1, 1), to try several on all
 
-    def project(self, values: np.ndarray, gap: np.ndarray) -> ridge.Projection:
-        """``values`` has a column for each of the coordinates."""
-        padded = np.pad(gap[self.columns], (0, len(self.smoother.centre) - len(self.columns)))
-        slopes, held_out = ridge.project(self.smoother, values, padded, self.penalties)
-        return ridge.Projection(slopes[: len(self.columns)], held_out)
+    def project(self, shares: np.ndarray, values: np.ndarray, gap: np.ndarray) -> ridge.Projection:
+        """By group. ``values`` has a column for every coordinate."""
+        own = values.T[self.coordinates].mT
+        return ridge.project(self.smoother, shares, own, gap[self.columns], self.penalties)
+
+    def among(self, wanted: np.ndarray, penalties: np.ndarray) -> "Choice":
+        """For the ``wanted`` coordinates alone, with a penalty each."""
+        if len(self.columns) == 1:
+            return self._replace(coordinates=wanted[None], penalties=penalties[None])
+        groups = self.coordinates[:, 0].searchsorted(wanted)
+        smoother = ridge.Smoother(*map(itemgetter(groups), self.smoother))
+        return Choice(
+            self.name, wanted[:, None], self.columns[groups], smoother, penalties[:, None]
+        )
 
 
-def project(choices: list[Choice], values: np.ndarray, gap: np.ndarray) -> ridge.Projection:
-    """Of all the coordinates. Those that chose no features get zeros."""
-    slopes, held_out = np.zeros((len(gap), values.shape[1])), np.zeros(values.shape)
-    for choice in choices:
-        found = choice.project(values[:, choice.coordinates], gap)
-        slopes[np.ix_(choice.columns, choice.coordinates)] = found.slopes
-        held_out[:, choice.coordinates] = found.held_out
-    return ridge.Projection(slopes, held_out)
+class Units(NamedTuple):
+    """The labelled units, in the coordinates that choose."""
+
+    shares: np.ndarray  # (units,)
+    values: np.ndarray  # (units, p) mean influence values
+    contributions: np.ndarray  # (units, p) adjusted as the supervised variance has them
+    inflation: Any  # (units, 1) by that adjustment
+    doubt: float  # how many wrong predictions to allow for, unseen
+    share: float  # γ, the unlabelled rows' share of the pooled sample
+    whiten: np.ndarray  # (p, p) to coordinates in which the supervised variance is I
+
+    @classmethod
+    def of(cls, samples: Samples, influence: Influence) -> "Units":
+        labelled = samples.labelled
+        return cls(
+            labelled.shares,
+            (labelled.axes @ labelled.per_share(influence.plain).T).T,
+            (labelled.axes @ influence.adjusted.T).T,
+            influence.inflation,
+            samples.doubt,
+            samples.share,
+            np.linalg.solve(labelled.axes.T, labelled.whiten),
+        )
+
+    def project(self, choices: list[Choice], gap: np.ndarray) -> ridge.Projection:
+        """All the coordinates. Those that chose no features get zeros."""
+        slopes, held_out = np.zeros((len(gap), self.values.shape[1])), np.zeros_like(self.values)
+        for choice in choices:
+            found = choice.project(self.shares, self.values, gap)
+            slopes[choice.columns[..., None], choice.coordinates[:, None]] = found.slopes
+            held_out.T[choice.coordinates] = found.held_out.mT
+        return ridge.Projection(slopes, held_out)
+
+    def sizes(self, held_out: np.ndarray) -> np.ndarray:
+        """(..., p + 1): each coordinate's variance, then the sum of them all after whitening."""
+        taken = ridge.adjustments(held_out, self.shares, self.share)
+        terms = ridge.variance_terms(self.contributions, taken, self.share, self.inflation)
+        variance = sum(d.mT @ d for d in terms)
+        variance += ridge.doubt(taken, self.doubt) if self.doubt else 0
+        whole = (self.whiten * (variance @ self.whiten)).sum((-2, -1))
+        return np.concatenate([np.linalg.diagonal(variance), whole[..., None]], -1)
+
+
+def prepare(samples: Samples, table: Table, candidate: Candidate) -> Choice:
+    """The candidate for every coordinate, with no penalty yet."""
+    (name, columns), labelled = candidate, samples.labelled
+    covariance = table.pooled.covariance[columns[..., None], columns[:, None]]
+    smoother = ridge.decompose(table.by_unit.T[columns].mT, labelled.shares, covariance)
+    coordinates = np.arange(len(labelled.theta)).reshape(len(columns), -1)
+    return Choice(name, coordinates, columns, smoother, np.zeros(coordinates.shape))
 
 
 @dataclass
 class Selector:
-    samples: Samples
-    candidates: list[Candidate]
+    """The candidates on one table of features, which serve any influence values."""
+
+    options: list[Choice]
     penalties: np.ndarray
+    gap: np.ndarray
 
-    def units(self, influence: Influence) -> programs.Units:
-        """In the coordinates that choose."""
-        labelled = self.samples.labelled
-        return programs.Units(
-            labelled.shares,
-            labelled.per_share(influence.plain) @ labelled.axes.T,
-            influence.adjusted @ labelled.axes.T,
-            np.broadcast_to(influence.inflation, (len(labelled.shares), 1)).astype(float),
-            np.float64(self.samples.doubt),
-            np.float64(self.samples.share),
-            np.linalg.solve(labelled.axes.T, labelled.whiten),
-        )
-
-    def choose(self, table: Table, units: programs.Units) -> list[Choice]:
-        paths = [self.path(table, units, candidate) for candidate in self.candidates]
-        step = _PARSIMONY + 0.5 / self.samples.labelled.n_units
-        handicaps = 1 + step * np.arange(1, len(paths) + 1).repeat(len(self.penalties))
-        supervised, whole = units.sizes(np.zeros_like(units.values))
-        variances = np.concatenate([path[1] for path in paths]) * handicaps[:, None]
-        totals = np.concatenate([path[2] for path in paths]) * handicaps
-
-        def choices(best: np.ndarray) -> list[Choice]:
-            """``best`` counts candidates by penalties, from −1 for no features."""
-            numbers, penalties = np.divmod(best, len(self.penalties))
-            found = []
-            for number in np.unique(numbers[numbers >= 0]):
-                name, columns = self.candidates[number]
-                chosen = np.flatnonzero(numbers == number)
-                groups = {0: chosen} if len(columns) == 1 else {j: np.array([j]) for j in chosen}
-                for row, group in groups.items():
-                    smoother = jax.tree.map(itemgetter(row), paths[number][0])
-                    own = self.penalties[penalties[group]]
-                    found.append(Choice(name, group, columns[row], smoother, own))
-            return found
-
-        best = np.argmin(np.nan_to_num(np.vstack([supervised, variances]), nan=np.inf), 0) - 1
-        each = choices(best)
-        if len(set(best)) == 1:
+    def choose(self, units: Units) -> list[Choice]:
+        step = _PARSIMONY + 0.5 / len(units.shares)
+        paths = [(1 + step * k) * self._path(x, units) for k, x in enumerate(self.options, 1)]
+        sizes = np.vstack([units.sizes(np.zeros_like(units.values)), *paths])
+        sizes[np.isnan(sizes)] = np.inf
+        best = sizes.argmin(0) - 1
+        each = self._choices(best[:-1])
+        if len(set(best[:-1])) == 1:
             return each
         # If coordinates are nearly collinear, different choices can ruin their combinations.
-        totals = np.nan_to_num(np.r_[whole, totals], nan=np.inf)
-        mixed = units.sizes(project(each, units.values, table.pooled.gap).held_out)[1]
-        if mixed <= _MIXING_LOSS * totals.min():
+        mixed = units.sizes(units.project(each, self.gap).held_out)[-1]
+        if mixed <= _MIXING_LOSS * sizes[:, -1].min():
             return each
-        return choices(np.full_like(best, totals.argmin() - 1))
+        return self._choices(np.full_like(best[:-1], best[-1]))
 
-    def path(self, table: Table, units: programs.Units, candidate: Candidate) -> tuple:
-        columns = candidate.columns
-        if len(columns) == 1 and columns.size > 1:
-            short = -columns.size % (_NARROWEST if columns.size <= _NARROWEST else _WIDTH_STEP)
-            columns = np.pad(columns, [(0, 0), (0, short)], constant_values=len(table.mean))
-        args = table.by_unit, table.pooled, columns, units, self.penalties
-        return jax.tree.map(
-            np.asarray, self.samples.runtime.start(Program.of(programs.path), *args)
-        )
+    def _path(self, option: Choice, units: Units) -> np.ndarray:
+        """The ``sizes`` under each penalty."""
+        (n, p), step, sizes = units.values.shape, 1 + _CACHED_FLOATS // units.values.size, []
+        for start in range(0, len(self.penalties), step):
+            trial = option._replace(penalties=self.penalties[start : start + step, None, None])
+            with np.errstate(all="ignore"):  # a unit of leverage 1 only rules out a penalty
+                held_out = trial.project(units.shares, units.values, self.gap).held_out
+                sizes.append(units.sizes(held_out.mT.reshape(-1, p, n).mT))
+        return np.vstack(sizes)
+
+    def _choices(self, best: np.ndarray) -> list[Choice]:
+        """``best`` counts options by penalties, from −1 for no features."""
+        numbers, places = np.divmod(best, len(self.penalties))
+        return [
+            option.among(wanted, self.penalties[places[wanted]])
+            for number, option in enumerate(self.options)
+            if (wanted := np.flatnonzero(numbers == number)).size
+        ]

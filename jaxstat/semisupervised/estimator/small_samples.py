@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 
 from jaxstat.mestimation.estimator.base import Sandwich
+from jaxstat.mestimation.estimator.inversion import Inverted
 from jaxstat.mestimation.estimator.robust import QuantileRegression
 from jaxstat.mestimation.estimator.summaries import Mean, Quantile
-from jaxstat.semisupervised.estimator.inversion import Distribution, Inverted
+from jaxstat.semisupervised.estimator.inversion import Distribution
 from jaxstat.semisupervised.estimator.projection import Estimate
 from jaxstat.semisupervised.estimator.proportions import Proportion, Proportions
 from jaxstat.semisupervised.estimator.samples import Samples
@@ -27,7 +28,7 @@ def score_tests(
             Distribution(tau, y, labelled, samples.share, found.choice_of(place), found.gap)
             for place, tau in enumerate(problem.args.tau)
         ]
-        return np.array([law.quantile() for law in laws]), partial(Inverted, distributions=laws)
+        return np.array([law.quantile() for law in laws]), partial(Inverted, tests=laws)
     if not isinstance(fit, Mean):
         return found.theta, None
 

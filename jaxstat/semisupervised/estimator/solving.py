@@ -30,7 +30,7 @@ def solve(
     """
     labelled, last = samples.labelled, np.inf
     correction = Correction(inverse, slopes, level, labelled.whiten @ labelled.whiten.T)
-    problems = labelled.setup.problem, samples.ours, samples.pilot
+    problems = labelled.problem, samples.ours, samples.pilot
     for _ in range(_MAX_PASSES):
         theta = _root(samples, samples.features, problems, correction, start, mean)
         if theta is None:
@@ -45,13 +45,13 @@ def solve(
 
 def solve_shifted(samples: Samples, inverse: np.ndarray, shift: np.ndarray) -> np.ndarray | None:
     """The θ at which the labelled rows' own error, −S⁻¹ψ̄(θ), is ``shift``."""
-    labelled, problem = samples.labelled, samples.labelled.setup.problem
+    labelled = samples.labelled
     if labelled.setup.equations.solver is None:
         correction = Correction(inverse, None, -shift, labelled.whiten @ labelled.whiten.T)
-        return _root(samples, None, (problem,), correction, labelled.theta, None)
+        return _root(samples, None, (labelled.problem,), correction, labelled.theta, None)
     program = Program.of(programs.solve_exactly, hot=True, equations=labelled.setup.equations)
     level = -np.linalg.solve(inverse, shift)
-    theta, status = samples.runtime.run(program, problem, labelled.theta, level)
+    theta, status = samples.runtime.run(program, labelled.setup.problem, labelled.theta, level)
     return theta if status == Status.CONVERGED else None
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.frontend.chunks import read_chunks
+from jaxstat.frontend.padding import aligned_empty
 from jaxstat.frontend.rows import keep_rows, usable_rows
 from jaxstat.frontend.tables import as_numbers
 from jaxstat.semisupervised.estimator.arguments import Columns, unlabelled_name
@@ -125,13 +126,14 @@ class Unlabelled:
         """The usable rows' tables, with a part that lacks only their encoding."""
         names = {key: x for key, x in self.sources.items() if isinstance(x, Columns)}
         data = {unlabelled_name(key): x for key, x in self.sources.items() if key not in names}
-        seen = count = 0
+        seen, count, equal = 0, 0, aligned_empty(self.part_rows)
+        equal[:] = 1
         for chunk in read_chunks(data, self.part_rows):
             sample = {key: chunk.get(unlabelled_name(key)) for key in self.sources} | names
             tables, n = self.tabulate(sample), len(next(iter(chunk.values())))
-            weights = np.ones(n)
+            weights = equal[:n]
             if not self.surveyed or self.n_missing or "sample_weight" in tables:
-                weights, keep = self._usable(tables, seen, n)
+                weights, keep = self._usable(tables, seen, weights)
                 tables = {key: keep_rows(table, keep) for key, table in tables.items()}
             numbers = np.arange(count, count + len(weights))
             seen, count = seen + n, count + len(weights)
@@ -139,7 +141,9 @@ class Unlabelled:
                 groups = np.asarray(tables["groups"]) if "groups" in tables else None
                 yield tables, Part(None, weights, numbers, groups)
 
-    def _usable(self, tables: dict[str, Any], seen: int, n: int) -> tuple[np.ndarray, np.ndarray]:
+    def _usable(
+        self, tables: dict[str, Any], seen: int, equal: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         place = f" from row {seen} on" if seen else ""
         named = {
             unlabelled_name("X" if key == "covariates" else key) + place: x
@@ -148,7 +152,7 @@ class Unlabelled:
         keep = usable_rows(named, self.missing, allow_none=True)
         self.n_missing += 0 if self.surveyed else int(np.count_nonzero(~keep))
         if "sample_weight" not in tables:
-            return np.ones(np.count_nonzero(keep)), keep
+            return equal[: np.count_nonzero(keep)], keep
         weights = as_numbers(tables["sample_weight"], "sample_weight_unlabeled")
         if (weights < 0).any():
             raise ValueError("sample_weight_unlabeled must be 0 or more, but has negative values.")

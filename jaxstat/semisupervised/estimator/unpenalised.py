@@ -2,22 +2,23 @@
 
 import numpy as np
 
+from jaxstat.semisupervised.estimator.candidates import Candidate
 from jaxstat.semisupervised.estimator.projection import Estimate
-from jaxstat.semisupervised.estimator.selection import Selector
+from jaxstat.semisupervised.estimator.samples import Samples
+from jaxstat.semisupervised.estimator.selection import prepare
 
 SLOPES = "least_squares", "plug_in", "pooled"
 
 
-def estimate(selector: Selector, kind: str) -> Estimate:
-    """One step on the widest candidate. "least_squares" has an HC2 variance."""
-    samples, labelled = selector.samples, selector.samples.labelled
-    candidate = selector.candidates[-1]
+def estimate(samples: Samples, candidate: Candidate, kind: str) -> Estimate:
+    """One step on one candidate. "least_squares" has an HC2 variance."""
+    labelled = samples.labelled
     if not samples.even:
         raise ValueError(f"slopes={kind!r} takes neither weights nor groups.")
     n, share, table = labelled.n_units, samples.share, samples.tabulate(labelled.theta)
-    smoothers = selector.path(table, selector.units(labelled.influence), candidate)[0]
-    whiten, spectrum = smoothers.to_scores[0, : candidate.columns.size], smoothers.spectrum[0]
-    scores, values = smoothers.scores[0, :n], n * labelled.influence.by_row
+    smoother = prepare(samples, table, candidate).smoother
+    whiten, spectrum = smoother.to_scores[0], smoother.spectrum[0]
+    scores, values = smoother.scores[0].T, n * labelled.influence.by_row
     mean = samples.mean(labelled.theta, np.ones(len(samples.features.bases), bool))
     offset = share * (table.mean - mean)[candidate.columns[0]] @ whiten
 
