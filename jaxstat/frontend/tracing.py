@@ -14,60 +14,57 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
+from jaxstat.frontend.jaxprs import lift_numbers, spell
 from jaxstat.frontend.tables import on_accelerator
 
 
 class Traced:
     """``function(*inputs)`` as ``traced(*inputs, captured)``. Equal programs compare equal.
 
-    The function returns one array.
+    The function returns one array. Unless ``literal``, the floats that it mentions are captured
+    too, so that a loop over a penalty or a threshold compiles once.
     """
 
     def __init__(
-        self, function: Callable, *inputs: Any, differentiable: bool = True, float32: bool = False
+        self,
+        function: Callable,
+        *inputs: Any,
+        differentiable: bool = True,
+        literal: bool = False,
+        float32: bool = False,
     ) -> None:
-        self._function, self._differentiable, self._float32 = function, differentiable, float32
-        self._inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
+        self._function = function
+        self._options = {"differentiable": differentiable, "literal": literal, "float32": float32}
         with jax.enable_x64(not float32):
-            self._trace()
-
-    def _trace(self) -> None:
-        program = jax.make_jaxpr(lambda *inputs: self._function(*inputs))(*self._inputs)
-        # Copies: while JAX holds a user's array as float64, their float32 code fails on it.
-        self.captured = [
-            x if on_accelerator(x) else np.array(x) for x in map(_plain, program.consts)
-        ]
-        self._program = program.replace(consts=self.captured)
-        self.jaxpr, self.shape = program.jaxpr, program.out_avals[0].shape
-        first = program.jaxpr.invars[0]
-        self.uses_first = any(one is first for step in program.jaxpr.eqns for one in step.invars)
-        self._key = _digest(_Spelled(_spell(self.jaxpr), self._differentiable, self._lower))
-
-    def _lower(self) -> str:
-        def probe(first: Any, *rest: Any) -> Any:
-            if not self._differentiable:
-                return self(first, *rest)
-            # A custom derivative is part of the program too.
-            value, pull_back = jax.vjp(lambda first: self(first, *rest), first)
-            return value, pull_back(value)
-
-        return jax.jit(probe, keep_unused=True).lower(*self._inputs, self.captured).as_text()
+            self._inputs = jax.tree.map(_shape_of, inputs)
+            program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*self._inputs)
+            # Copies: while JAX holds a user's array as float64, their float32 code fails on it.
+            arrays = [x if on_accelerator(x) else np.array(x) for x in map(_plain, program.consts)]
+            self.jaxpr, numbers = (program.jaxpr, ()) if literal else lift_numbers(program.jaxpr)
+            self.captured = arrays + [numbers] * bool(len(numbers))
+            self._program = program.replace(jaxpr=self.jaxpr, consts=arrays)
+            self._key = _digest(_Spelled(spell(self.jaxpr), differentiable, self._lower))
+        self.shape, first = program.out_avals[0].shape, self.jaxpr.invars[0]
+        self.uses_first = any(one is first for step in self.jaxpr.eqns for one in step.invars)
 
     def __call__(self, *inputs: Any) -> jax.Array:
         *own, captured = inputs
-        leaves = map(_cast, jax.tree.leaves(own), self._program.in_avals)
-        consts = list(map(_cast, captured, (one.aval for one in self._program.jaxpr.constvars)))
-        return jaxpr_as_fun(self._program.replace(consts=consts))(*leaves)[0]
+        leaves, program = jax.tree.leaves(own), self._program
+        leaves += [captured[-1][place] for place in range(len(program.in_avals) - len(leaves))]
+        consts = list(map(_cast, captured, (one.aval for one in self.jaxpr.constvars)))
+        return jaxpr_as_fun(program.replace(consts=consts))(*map(_cast, leaves, program.in_avals))[
+            0
+        ]
 
     def in_float32(self) -> "Traced":
         """The same function, computing in float32. It takes the same ``captured`` arrays."""
-        narrow = Traced(
-            self._function, *self._inputs, differentiable=self._differentiable, float32=True
-        )
-        if list(map(np.shape, narrow.captured)) != list(map(np.shape, self.captured)):
+        # It keeps its own numbers, since some depend on the precision.
+        options = self._options | {"literal": True, "float32": True}
+        narrow = Traced(self._function, *self._inputs, **options)
+        if list(map(np.shape, narrow.captured)) != list(map(np.shape, self._program.consts)):
             raise ValueError('The function differs in float32. Use dtype="float64".')
         return narrow
 
@@ -78,8 +75,17 @@ class Traced:
         return isinstance(other, Traced) and self._key == other._key
 
     def __reduce__(self) -> tuple:
-        again = partial(Traced, differentiable=self._differentiable, float32=self._float32)
-        return again, (self._function, *self._inputs)
+        return partial(Traced, **self._options), (self._function, *self._inputs)
+
+    def _lower(self) -> str:
+        def probe(first: Any, *rest: Any) -> Any:
+            if not self._options["differentiable"]:
+                return self(first, *rest)
+            # A custom derivative is part of the program too.
+            value, pull_back = jax.vjp(lambda first: self(first, *rest), first)
+            return value, pull_back(value)
+
+        return jax.jit(probe, keep_unused=True).lower(*self._inputs, self.captured).as_text()
 
 
 @dataclass(frozen=True)
@@ -93,23 +99,6 @@ class _Spelled:
 def _digest(program: _Spelled) -> bytes:
     """Lowering takes longer than a small fit, so a program with the very same steps skips it."""
     return hashlib.sha256(program.lower().encode()).digest()
-
-
-def _spell(jaxpr: Jaxpr) -> tuple:
-    """A program's steps, to compare. Inner programs and custom derivatives count by identity."""
-    numbers: dict[Any, int] = {}
-
-    def name(value: Any) -> tuple:
-        if isinstance(value, Literal):
-            return value.aval, np.asarray(value.val).tobytes()
-        return value.aval, numbers.setdefault(value, len(numbers))
-
-    inputs = tuple(map(name, jaxpr.constvars)), tuple(map(name, jaxpr.invars))
-    steps = tuple(
-        (step.primitive, *step.params.items(), *map(name, (*step.invars, *step.outvars)))
-        for step in jaxpr.eqns
-    )
-    return inputs, steps, tuple(map(name, jaxpr.outvars))
 
 
 @contextmanager
@@ -178,6 +167,11 @@ def is_floating_array(leaf: Any) -> bool:
     return isinstance(leaf, np.ndarray | np.generic | jax.Array) and jnp.issubdtype(
         leaf.dtype, jnp.floating
     )
+
+
+def _shape_of(value: Any) -> jax.ShapeDtypeStruct:
+    dtype = jax.dtypes.canonicalize_dtype(value.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(value.shape, dtype)
 
 
 def _cast(value: Any, like: Any) -> Any:

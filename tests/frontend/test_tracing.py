@@ -38,3 +38,14 @@ def test_unchanged_steps_are_lowered_once(monkeypatch):
     first = Traced(FAMILIES["number"](7), X)
     monkeypatch.delattr(jax, "vjp")
     assert Traced(FAMILIES["number"](7), X) == first
+
+
+def test_another_float_is_the_same_program_with_other_captured_values(x64):
+    def family(c):
+        return lambda x: jnp.where(x > c, 3.0 * x**2.0, c).sum() + x @ np.arange(3.0)
+
+    first, second = (Traced(family(c), X) for c in (0.3, 1.7))
+    assert first == second
+    assert first(X, first.captured) == pytest.approx(12)
+    assert first(X, second.captured) == pytest.approx(8.1)
+    assert second.in_float32()(X, second.captured) == pytest.approx(8.1)
