@@ -22,7 +22,7 @@ docs: .venv/installed-test
 package:
 	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && $(PYTHON) -m venv "$$dir" && \
 	"$$dir/bin/pip" wheel --quiet --no-deps --wheel-dir "$$dir" . && cd "$$dir" && \
-	bin/pip install --quiet jaxstat-*.whl && bin/python -m jaxstat
+	bin/pip install --quiet --no-compile jaxstat-*.whl && bin/python -m jaxstat
 
 .venv/installed-%: pyproject.toml
 	$(PYTHON) -m venv .venv
