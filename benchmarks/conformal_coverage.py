@@ -46,10 +46,11 @@ def compare(design, n_source, n_target, n_replications, device=None, methods=Non
             "pooled": (every, {}),
             "target": (is_target, {}),
         }
+        classes = range(design.probabilities(X).shape[1])  # a few target rows may lack one
         for name in methods or fits:
             rows, options = fits[name]
             fit = js.ConformalClassifier(
-                design.probabilities, class_conditional=True, device=device
+                design.probabilities, class_conditional=True, classes=classes, device=device
             )
             fit.fit(X[rows], y[rows], **options)
             runs[name].append((fit.predict_set(test.X, smoothing="smoothed" in name), test.y))
@@ -155,10 +156,17 @@ def _narrow_cluster(rng, X, target):
     return X, 1 + 3 * (abs(X[:, 1] - 1) < 0.3)
 
 
+def _cluster_in_two(rng, X, target):
+    joins = rng.random((len(X), 1)) < 0.4 * target
+    X[:, 1:3] = np.where(joins, 0.7 + 0.25 * X[:, 1:3], X[:, 1:3])
+    return X, 1 + 3 * (abs(X[:, 1:3] - 0.7) < 0.5).all(1)
+
+
 SHIFTS = {
     "correlation": Shift(5, _correlation),
     "heavy tails": Shift(5, _heavy_tails),
     "narrow cluster": Shift(5, _narrow_cluster),
+    "cluster in two columns": Shift(5, _cluster_in_two),
     "150 columns, one shifted": Shift(150, _one_mean),
     "150 columns, all shifted": Shift(150, _all_means),
 }

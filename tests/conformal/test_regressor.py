@@ -164,3 +164,15 @@ def test_reports():
 def test_bad_fits(options, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ConformalRegressor(**options).fit(X, Y, **arguments)
+
+
+def test_rows_in_many_blocks_get_what_a_few_rows_get():
+    rng = np.random.default_rng(0)
+    x, y, scale = rng.uniform(1, 2, (3, 300_000))
+    fit = ConformalRegressor().fit(x[:99], y[:99], scale=scale[:99])
+    some = slice(None, None, 997)
+    for method, arguments in (fit.predict_interval, [x]), (fit.p_values, [x, y]):
+        few = method(*(values[some] for values in arguments), scale=scale[some])
+        np.testing.assert_array_equal(np.asarray(method(*arguments, scale=scale))[some], few)
+    with pytest.raises(ValueError, match="1 of 300000 rows"):
+        fit.predict_interval(np.append(x[1:], np.nan), scale=scale)

@@ -140,9 +140,9 @@ def test_unlabelled_target_rows_restore_coverage(learner):
     assert unweighted < 0.75
 
 
-@pytest.mark.parametrize("name", ["correlation", "heavy tails", "150 columns, all shifted"])
+@pytest.mark.parametrize("name", [name for name in SHIFTS if "one shifted" not in name])
 def test_unlabelled_rows_mend_shifts_that_are_not_linear_or_are_wide(name):
-    plain, weighted = covariate_shift(name, 300, 15)
+    plain, weighted = covariate_shift(name, 300, 25)
     assert plain < 0.86
     assert 0.875 < weighted < 0.94
 
@@ -180,6 +180,14 @@ def test_labelled_target_rows_mend_a_drift_in_the_outcome():
     plain, weighted = outcome_drift("twice the noise", 30, 40)
     assert plain < 0.75
     assert 0.885 < weighted < 0.94
+
+
+def test_new_sample_sizes_rarely_compile(compilations):
+    rng = np.random.default_rng(0)
+    for n_rows in range(400, 1200, 100):
+        x, y = rng.normal(size=(2, n_rows))
+        ConformalRegressor().fit(x, y, is_target=np.arange(n_rows) % 10 == 0)
+    assert len(compilations) <= 2
 
 
 def test_poor_overlap_is_reported():

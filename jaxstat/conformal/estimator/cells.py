@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstat.conformal import calibration
+from jaxstat.conformal.estimator.models import each_block
+from jaxstat.conformal.estimator.sizes import padded_rows, padded_targets
 from jaxstat.conformal.weighting import Weighting, weigh, weigh_source
-from jaxstat.frontend.padding import capacity
 from jaxstat.frontend.runtime import Program, Runtime
 
 _MOST_PAIRS = 10**10
@@ -99,10 +100,17 @@ class Cells:
         matrices = [
             None if x is None else np.broadcast_to(x, result.shape) for x in (first, *others)
         ]
-        for group, rows in _split(groups):
+
+        def fill(rows: Any, group: int = 0) -> None:
             for column, cell in enumerate(self.table[group]):
                 place = rows, column if n_classes > 1 else slice(None)
                 result[place] = function(cell, *(None if x is None else x[place] for x in matrices))
+
+        if groups is None:
+            each_block(fill, len(result), result.shape[1] // n_classes)
+        else:
+            for group, rows in _split(groups):
+                fill(rows, group)
         return result
 
 
@@ -130,14 +138,12 @@ def _calibrate(runtime: Runtime, rows: Scored) -> Cell:
 
 
 def _weigh(runtime: Runtime, log_weights: np.ndarray, n_target: int) -> Weighting:
-    n_rows, size = len(log_weights), capacity(len(log_weights))
-    step = max(32, 1 << n_target.bit_length() >> 2)  # so that few sizes are compiled
-    max_target = (n_target // step + 1) * step - 1
+    n_rows, max_target = len(log_weights), padded_targets(n_target)
     if n_rows * n_target > _MOST_PAIRS:
         raise ValueError(
             f"Exact weights take time {n_rows:,} rows × {n_target:,} target rows, and the limit is "
             f"{_MOST_PAIRS:,}. Calibrate on the target's rows alone, or on fewer source rows."
         )
-    padded = np.pad(log_weights, (0, size - n_rows), constant_values=-np.inf)
+    padded = np.pad(log_weights, (0, padded_rows(n_rows) - n_rows), constant_values=-np.inf)
     found = runtime.run(Program.of(weigh, hot=True, max_target=max_target), padded, n_target)
     return found._replace(absent=found.absent[:n_rows], present=found.present[:n_rows])

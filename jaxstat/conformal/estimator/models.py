@@ -1,5 +1,6 @@
 """Calling what the user has fitted: a scikit-learn model, a function, or an Equinox module."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy, deepcopy
@@ -13,12 +14,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from jaxstat.frontend.cores import on_cores
 from jaxstat.frontend.draws import progress_bar
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.tables import as_numbers
 
 _MODEL_ROWS = 2**16
 _CACHED_FLOATS = 2**15
+_SHARED_FLOATS = 2**16  # with fewer, threads mostly wait for each other
 _WITNESS_ROWS = 16
 
 
@@ -125,6 +128,15 @@ def blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
+def each_block(function: Callable[[slice], Any], n_rows: int, n_columns: int) -> list:
+    """A function of NumPy alone, on slices of rows, which all the cores share."""
+    step = max(1, _SHARED_FLOATS // n_columns)
+    if n_rows <= step:
+        return [function(slice(None))]
+    slices = [slice(start, start + step) for start in range(0, n_rows, step)]
+    return on_cores(function, slices, len(slices) // 2)
+
+
 def _agree(a: np.ndarray, b: np.ndarray) -> bool:
     """Up to the rounding of another device."""
     return a.shape == b.shape and abs(a - b).max() <= 1e-3 * np.ptp(b) + 1e-6 * abs(b).max()
@@ -133,9 +145,8 @@ def _agree(a: np.ndarray, b: np.ndarray) -> bool:
 def _as_function(model: Any, method: str) -> Callable[[Any], Any]:
     if hasattr(model, method):
         return getattr(model, method)
-    import equinox as eqx  # only functions need it
-
-    if isinstance(model, eqx.Module) and not isinstance(model, eqx.Partial):
+    eqx = sys.modules.get("equinox")  # slow to import, and loaded if the model is a module
+    if eqx and isinstance(model, eqx.Module) and not isinstance(model, eqx.Partial):
         batched = eqx.filter_vmap(eqx.nn.inference_mode(model))
         return lambda X: batched(as_numbers(X, "X") if isinstance(X, pd.DataFrame) else X)
 

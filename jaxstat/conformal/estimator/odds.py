@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, ndtr, ndtri
+from scipy.special import expit, ndtri
 
+from jaxstat.conformal.estimator.ranges import Range, find_ranges, indicators, significant
+from jaxstat.conformal.estimator.sizes import padded_rows
 from jaxstat.conformal.ratios import fit_ratio
 from jaxstat.engine import Status
 from jaxstat.frontend.learners import fit_classifier
@@ -17,8 +19,8 @@ from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 _SQUARES = 0.2  # their scale, which makes them pay a heavier penalty
-_BINS, _BIN_SCALE = 12, 3.0  # about the scale that standardises a bin's indicator
-_MOST_ADDED = 16  # products, and bins
+_RANGE_SCALE = 3.0  # about the scale that standardises a range's indicator
+_ROUNDS = 3  # of adding terms
 _RANKED_ROWS, _KNOTS = 4096, 16
 _FOLDS = 5
 _LEAST_CHANCE = 1e-3  # a learner's 0 or 1 would make a weight zero or infinite
@@ -37,7 +39,7 @@ class Constant:
 class Logistic:
     """Linear in the columns' normal scores and their squares, which no outlier can dominate.
 
-    Products of two columns, and bins of one, join it if they explain what it leaves over. If
+    Products of two columns, and ranges of one, join it if they explain what it leaves over. If
     the target rows are ``labelled``, the last column follows the score, and keeps its own scale:
     ranks would shorten the tail that decides coverage.
     """
@@ -54,10 +56,13 @@ class Logistic:
         self.squared = np.flatnonzero([len(values) > 2 for values, _ in self.knots])
         if labelled:
             self.knots[-1] = _standard_scores(X[used, -1])
-        self.pairs = self.bins = np.empty((2, 0), int)
+        self.pairs = np.empty((2, 0), int)
+        self.ranges: list[Range] = []
         scores = self._standardise(X)
         self._fit(runtime, scores, is_target, used)
-        if self._add_terms(scores[used], is_target[used], expit(self.fitted[used])):
+        for _ in range(_ROUNDS):
+            if not self._add_terms(scores[used], is_target[used], expit(self.fitted[used])):
+                break
             self._fit(runtime, scores, is_target, used)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
@@ -66,8 +71,8 @@ class Logistic:
     def _fit(self, runtime: Runtime, scores: np.ndarray, is_target: Any, used: Any) -> None:
         X = self._expand(scores)
         # Columns of zeros, so that the number of added terms rarely compiles again.
-        wide = np.pad(X, ((0, 0), (0, -X.shape[1] % 16)))
-        padded = pad_rows(wide), pad_weights(is_target * 1.0), pad_weights(used * 1.0)
+        wide, size = np.pad(X, ((0, 0), (0, -X.shape[1] % 16))), padded_rows(len(X))
+        padded = pad_rows(wide, size), *(pad_weights(x * 1.0, size) for x in (is_target, used))
         coef, status = runtime.run(Program.of(fit_ratio), *padded)
         if status != Status.CONVERGED:
             warn("The weights' model did not converge.", ConvergenceWarning)
@@ -77,14 +82,13 @@ class Logistic:
     def _add_terms(self, scores: np.ndarray, is_target: np.ndarray, chances: np.ndarray) -> bool:
         """By score tests, at a level that few terms pass by luck."""
         residuals, variances = is_target - chances, chances * (1 - chances)
-        products = (scores.T * residuals) @ scores, (scores.T**2 * variances) @ scores**2
-        bins = [
-            np.array([np.bincount(codes, values, _BINS) for codes in _bin(scores).T])
-            for values in (residuals, variances)
-        ]
-        self.pairs = _significant(np.triu(products[0]), products[1])
-        self.bins = _significant(*bins)
-        return bool(self.pairs.size or self.bins.size)
+        sums, noise = (scores.T * residuals) @ scores, (scores.T**2 * variances) @ scores**2
+        squares = np.triu(sums) ** 2 / (noise + 1)
+        squares[*self.pairs] = 0
+        pairs = np.array(np.divmod(significant(squares.ravel(), squares.size), len(squares)))
+        ranges = find_ranges(self.ranges, scores, self._expand(scores), residuals, variances)
+        self.pairs, self.ranges = np.hstack([self.pairs, pairs]), self.ranges + ranges
+        return bool(pairs.size or ranges)
 
     def _standardise(self, X: np.ndarray) -> np.ndarray:
         return np.array([np.interp(x, *knots) for x, knots in zip(X.T, self.knots, strict=True)]).T
@@ -92,8 +96,8 @@ class Logistic:
     def _expand(self, scores: np.ndarray) -> np.ndarray:
         squares = _SQUARES * (scores[:, self.squared] ** 2 - 1)
         products = scores[:, self.pairs[0]] * scores[:, self.pairs[1]]
-        bins = _BIN_SCALE * (_bin(scores[:, self.bins[0]]) == self.bins[1])
-        return np.column_stack([np.ones(len(scores)), scores, squares, products, bins])
+        ranges = _RANGE_SCALE * indicators(self.ranges, scores)[:, 1:]
+        return np.column_stack([np.ones(len(scores)), scores, squares, products, ranges])
 
 
 class CrossFitted:
@@ -143,18 +147,6 @@ def _normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _standard_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ends = np.unique([column.min(), column.max()])
     return ends, (ends - column.mean()) / (column.std() if len(ends) > 1 else 1)
-
-
-def _bin(scores: np.ndarray) -> np.ndarray:
-    return (ndtr(scores) * _BINS).astype(int).clip(max=_BINS - 1)
-
-
-def _significant(sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """(2, terms): the places of the sums that stand out most from their noise."""
-    squares = (sums**2 / (variances + 1)).ravel()
-    best = np.argsort(-squares)[:_MOST_ADDED]
-    best = best[squares[best] > 2 * np.log(2 * len(squares))]
-    return np.array(np.unravel_index(best, sums.shape))
 
 
 def _log_odds(model: Callable, X: np.ndarray) -> np.ndarray:

@@ -9,7 +9,13 @@ from jaxstat.conformal.estimator.base import Conformal, Query
 from jaxstat.conformal.estimator.cells import Thresholds
 from jaxstat.conformal.estimator.evaluation import Evaluation, strata_of
 from jaxstat.conformal.estimator.levels import read_levels, vote
-from jaxstat.conformal.estimator.models import as_list, as_matrix, blocks, call_model, check_model
+from jaxstat.conformal.estimator.models import (
+    as_list,
+    as_matrix,
+    call_model,
+    check_model,
+    each_block,
+)
 from jaxstat.conformal.estimator.samples import Sample
 from jaxstat.conformal.scores import margin, residual_score
 from jaxstat.frontend.learners import check_regressor, fit_regressor
@@ -185,7 +191,7 @@ class ConformalRegressor(Conformal):
                 f"There are {matrix.shape[1]} columns in {name}, but there must be one of "
                 "predictions, or two with quantiles=True."
             )
-        if not np.isfinite(matrix).all():
+        if not all(each_block(lambda rows: np.isfinite(matrix[rows]).all(), *matrix.shape)):
             usable_rows({name: matrix}, None)
         return matrix
 
@@ -240,11 +246,14 @@ class ConformalRegressor(Conformal):
 
     def _widen(self, outputs: np.ndarray, least: Thresholds, scale: Any, out: np.ndarray) -> None:
         margins = least._replace(values=margin(least.values))
-        for rows in blocks(*outputs.shape):
+
+        def widen(rows: slice) -> None:
             by = margins.at(rows) if scale is None else margins.at(rows) * scale[rows]
             lower, upper = self._bounds(outputs[rows])
             np.subtract(lower, by, out[0, rows])
             np.add(upper, by, out[1, rows])
+
+        each_block(widen, *outputs.shape)
 
     def _facts(self) -> dict[str, str]:
         score = "distance beyond the quantiles" if self._width == 2 else "residual"

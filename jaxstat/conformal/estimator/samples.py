@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from jaxstat.conformal.estimator.models import as_matrix, call_model, is_model, snapshot, take_rows
+from jaxstat.conformal.estimator.models import (
+    as_matrix,
+    call_model,
+    each_block,
+    is_model,
+    snapshot,
+    take_rows,
+)
 from jaxstat.frontend.columns import look_up, named_columns
 from jaxstat.frontend.rows import check_aligned, usable_rows
 from jaxstat.frontend.runtime import Runtime
@@ -156,7 +163,7 @@ def _read_scale(values: Any, name: str) -> np.ndarray:
     matrix = as_matrix(values, name).astype(np.float64, copy=False)
     if matrix.shape[1] != 1:
         raise ValueError(f"scale must hold one value per row, but has shape {matrix.shape}.")
-    if wrong := np.count_nonzero(matrix <= 0):
+    if wrong := sum(each_block(lambda rows: np.count_nonzero(matrix[rows] <= 0), *matrix.shape)):
         raise ValueError(f"scale must be positive, but is not in {wrong} rows. Give it a floor.")
     return matrix
 
