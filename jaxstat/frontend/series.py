@@ -16,20 +16,29 @@ _LONGEST_CLOSURE = 7  # days that a series of working days may skip
 def as_series(values: Any, argument: str) -> pd.DataFrame:
     """One column per variable. A column of dates, as polars has no index, becomes the index."""
     if not is_table(values):
-        column = as_column(values, argument)
-        frame = column.to_frame(argument if column.name is None else column.name)
-    else:
-        table = as_table(values, argument)
-        frame = (
-            table if isinstance(table, pd.DataFrame) else pd.DataFrame(np.array(table), copy=False)
-        )
+        column = as_one_series(values, argument)
+        return column.to_frame(argument if column.name is None else column.name)
+    frame = as_table(values, argument)
+    if not isinstance(frame, pd.DataFrame):
+        return pd.DataFrame(np.array(frame), copy=False)
     others = (name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub")
     dated = [name for name in others if _holds_dates(frame[name])]
     if len(dated) == 1 and frame.shape[1] > 1:
         frame = frame.set_index(dated[0])
-    if len(frame) == 0:
-        raise ValueError(f"{argument} has no rows.")
     return frame.set_axis(_parsed(frame.index))
+
+
+def as_one_series(values: Any, argument: str) -> pd.Series:
+    """The same for values that are no table."""
+    column = as_column(values, argument)
+    if len(column) == 0:
+        raise ValueError(f"{argument} has no rows.")
+    index = _parsed(column.index)
+    return column if index is column.index else column.set_axis(index)
+
+
+def is_dated(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,9 @@ class Timeline:
     @classmethod
     def of(cls, index: pd.Index, argument: str) -> "Timeline":
         """Refuse dates that are unsorted or repeated, or that have a gap."""
-        if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        if isinstance(index, pd.RangeIndex) and index.step == 1:
+            return cls(index, 1)
+        if is_dated(index):
             check_order(index, argument)
             return cls(index, _date_step(index, argument))
         if is_integer_dtype(index) and index.is_monotonic_increasing and index.is_unique:
@@ -57,16 +68,17 @@ class Timeline:
 
     @property
     def dated(self) -> bool:
-        return isinstance(self.index, pd.DatetimeIndex | pd.PeriodIndex)
+        return is_dated(self.index)
 
     def future(self, steps: int) -> pd.Index:
         """The labels of the next rows."""
-        labels = [self.index[-1] + ahead * self.step for ahead in range(1, steps + 1)]
+        last = self.index[-1]
+        labels = [last + ahead * self.step for ahead in range(1, steps + 1)]
         return pd.Index(labels, name=self.index.name)
 
     def extended(self, index: pd.Index, argument: str) -> "Timeline":
         """With further rows. If both have dates, the new ones must follow the old."""
-        if not (self.dated and isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)):
+        if not (self.dated and is_dated(index)):
             return Timeline(self.index.append(self.future(len(index))), self.step)
         if index.dtype != self.index.dtype and not isinstance(
             self.index.append(index), pd.DatetimeIndex
@@ -81,7 +93,7 @@ def _holds_dates(values: pd.Series | pd.Index) -> bool:
 
 def _parsed(index: pd.Index) -> pd.Index:
     """Date objects, and ISO dates left as text, as a ``DatetimeIndex``."""
-    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.MultiIndex):
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.MultiIndex | pd.RangeIndex):
         return index
     if _holds_dates(index):
         return pd.DatetimeIndex(index)
