@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 # The mean and standard deviation of each estimate in Pumi, Matsuoka, Prass and Palm (2025).
 PUBLISHED = {
@@ -85,31 +86,57 @@ def levels(n_replications, device):
     return pd.DataFrame(rows).T.round(3).to_string()
 
 
-def forecast_coverage(family, n, n_replications, device=None, **options):
-    """The share of 95% intervals that hold the outcome, at each horizon."""
+def forecast_coverage(design, n_replications, device=None, **options):
+    """The share of true futures in 95% intervals: a row per series, and a column per horizon.
+
+    The design's last rows are left for the forecasts.
+    """
     import jaxstat as js
 
-    Y, X = design_of(family, n + HORIZON).sample_many(n_replications, 1)
-    hits = np.zeros(HORIZON)
+    Y, X = design.sample_many(n_replications, 1)
+    model = js.GARMA(family=design.model.law.name, device=device)
+    true_model = clone(model).set_params(fixed=design.truth)
+    past, ahead = slice(-HORIZON), X[-HORIZON:]
+    shares = np.zeros((n_replications, HORIZON))
     for seed, y in enumerate(Y.T):
         try:
-            fit = js.GARMA(family=family, device=device).fit(y[:n], X[:n])
-            ends = fit.forecast(HORIZON, X[n:], n_draws=1000, random_state=seed, **options)
+            fit = model.fit(y[past], X[past])
+            ends = fit.forecast(HORIZON, ahead, random_state=seed, **options)
         except ValueError:
             continue  # a failure counts as a miss
-        hits += ((ends["lower"] <= y[n:]) & (y[n:] <= ends["upper"])).to_numpy()
-    return hits / n_replications
-
-
-def forecasts(n_replications, device, *, family, n, uncertain=(False,)):
-    rows = {
-        f"parameter_uncertainty={one}": forecast_coverage(
-            family, n, 4 * n_replications, device, parameter_uncertainty=one
+        futures = true_model.fit(y[past], X[past]).forecast_paths(
+            HORIZON, ahead, n_draws=256, random_state=10**6 + seed
         )
-        for one in uncertain
+        shares[seed] = (futures.ge(ends["lower"], 0) & futures.le(ends["upper"], 0)).mean(axis=1)
+    return shares
+
+
+def forecasts(n_replications, device):
+    """With the defaults, and for short series also with the parameters taken as known."""
+    from jaxstat.garma import Model, designs
+
+    def beta(n, phi=0.5, theta=0.3, alpha=0.2, nu=40):
+        return designs.Design(Model(), [alpha, -0.5, phi, theta, nu], n + HORIZON)
+
+    families = "beta", "kumaraswamy", "unit_weibull", "matsuoka"
+    cases = {f"{name}, n = 500": (design_of(name, 500 + HORIZON), [True]) for name in families}
+    cases |= {
+        f"{name}, n = 60": (design_of(name, 60 + HORIZON), [True, False]) for name in families
     }
-    table = pd.DataFrame(rows, index=range(1, HORIZON + 1)).agg(["min", "mean", "max"])
-    return f"Over horizons 1 to {HORIZON}, at n = {n}\n{table.T.round(3).to_string()}"
+    cases |= {
+        "beta, n = 30": (beta(30), [True, False]),
+        "beta, n = 60, roots that nearly cancel": (beta(60, 0.3, -0.1), [True, False]),
+        "beta, n = 60, phi = 0.85": (beta(60, 0.85, 0.1, 0.02, 200), [True, False]),
+    }
+    rows = {}
+    for name, (design, settings) in cases.items():
+        for uncertain in settings:
+            shares = forecast_coverage(
+                design, n_replications, device, parameter_uncertainty=uncertain
+            )
+            error = shares.std(0).max() / np.sqrt(len(shares))
+            rows[name, f"parameter_uncertainty={uncertain}"] = *shares.mean(0)[[0, 2, 11]], error
+    return pd.DataFrame(rows, [1, 3, 12, "mc_error"]).T.round(3).to_string()
 
 
 def residual_tests(n_replications, device):
@@ -154,11 +181,7 @@ STUDIES = {
     "garma-paper": paper,
     "garma-covariances": covariances,
     "garma-levels": levels,
-    **{
-        f"garma-forecast-{family}": partial(forecasts, family=family, n=500)
-        for family in ("matsuoka", "beta", "kumaraswamy", "unit_weibull")
-    },
-    "garma-short-forecast": partial(forecasts, family="beta", n=60, uncertain=(False, True)),
+    "garma-forecasts": forecasts,
     "garma-tests": residual_tests,
     "garma-bootstrap": bootstraps,
 }

@@ -25,12 +25,19 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(
-        cls, model: Model, y: Array, X: Array | None, weights: Array | None, fixed: Array | None
+        cls,
+        model: Model,
+        y: Array,
+        X: Array | None,
+        weights: Array | None,
+        fixed: Array | None,
+        centre: Array | None = None,
     ) -> "Problem":
         series = Series.of(model, y, X, weights)
         fixed = as_partial(fixed, model.size(len(series.X)), y.dtype)
-        means = (series.X * series.present).sum(1) / series.present.sum()
-        centre = lax.stop_gradient(jnp.where(jnp.isnan(fixed[0]), means, 0))  # α must absorb it
+        if centre is None:
+            means = (series.X * series.present).sum(1) / series.present.sum()
+            centre = lax.stop_gradient(jnp.where(jnp.isnan(fixed[0]), means, 0))  # α absorbs it
         centred = series._replace(
             X=series.X - centre[:, None], X_lags=series.X_lags - model.x_in_ar * centre[:, None]
         )

@@ -94,7 +94,12 @@ class Matsuoka(Law):
 
     def tails(self, y: Any, odds: Any, nu: Any) -> tuple[Any, Any]:
         variate = -np.log(y) / np.expm1(2 / 3 * np.log1p(1 / odds))
-        return special.gammaincc(1.5, variate), special.gammainc(1.5, variate)
+        root = np.sqrt(variate)
+        lower = special.erfc(root) + 2 / math.sqrt(math.pi) * root * np.exp(-variate)
+        upper = 1 - lower
+        small = upper < 0.01  # where that difference loses digits
+        upper[small] = special.gammainc(1.5, variate[small])
+        return lower, upper
 
     @staticmethod
     def _scale(odds: Array) -> Array:

@@ -43,6 +43,7 @@ class Local(NamedTuple):
     model: Model
     coefficients: Coefficients
     series: Series
+    errors: Array
     odds: Array
     odds_slope: Array  # in η
     terms: Terms
@@ -61,7 +62,10 @@ class Local(NamedTuple):
             gain = slope / (1 + odds) ** 2
             gain_slope = gain * (bend / slope - 2 * slope / (1 + odds))
         slopes = recursion.slopes(model, coefficients, series, filtered, gain)
-        return cls(model, coefficients, series, odds, slope, terms, slopes, gain, gain_slope)
+        errors = filtered.errors
+        return cls(
+            model, coefficients, series, errors, odds, slope, terms, slopes, gain, gain_slope
+        )
 
     def derivatives(self) -> tuple[Array, Array, Array]:
         """The log-likelihood, its gradient, and the observed information.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxstat.engine.draws import draw_key
+from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.garma import recursion
 from jaxstat.garma.filters import at_lags, pushed
@@ -44,9 +45,13 @@ def state_after(
     series, coefficients = Series.of(model, y, X, None), model.split(params)
     z = series.linked - model.x_in_ar * combine(coefficients.beta, series.X)
     errors = recursion.run(model, coefficients, series).errors
-    last = (len(y) if length is None else length) - 1
-    z_times, error_times = (last - jnp.arange(max(x, default=0)) for x in (model.ar, model.ma))
-    return State(z[jnp.maximum(z_times, 0)], jnp.where(error_times >= 0, errors[error_times], 0))
+    return latest(model, z, errors, len(y) if length is None else length)
+
+
+def latest(model: Model, z: Array, errors: Array, length: Array | int) -> State:
+    """The state after ``length`` values, from histories along the last axis."""
+    z_times, times = (length - 1 - jnp.arange(max(x, default=0)) for x in (model.ar, model.ma))
+    return State(take(z, z_times, -1), jnp.where(times >= 0, take(errors, times, -1), 0))
 
 
 @partial(jax.jit, static_argnames="steps")

@@ -1,16 +1,23 @@
 """Forecasts, new observations and backtests."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import logit
 
 from jaxstat import GARMA
+from jaxstat.frontend.runtime import Program, Runtime
+from jaxstat.garma import designs
+from jaxstat.garma.estimator import programs
 from tests.garma import plain
 from tests.garma.plain import NEXT_RAIN, NEXT_VOLUME, RAIN, VOLUME, N, X, Y
 
 ALL_X = np.vstack([X, NEXT_RAIN])
+KNOWN = {"parameter_uncertainty": False}
 
 
 def test_point_forecasts(fit):
@@ -20,7 +27,7 @@ def test_point_forecasts(fit):
 
 
 def test_each_step_of_a_path_has_the_models_law(fit):
-    paths = fit.forecast_paths(12, NEXT_RAIN, n_draws=100).to_numpy().T
+    paths = fit.forecast_paths(12, NEXT_RAIN, n_draws=100, **KNOWN).to_numpy().T
     mu = [plain.recursion(np.r_[Y, path], ALL_X, fit.params_, (1,), (1,))[N:] for path in paths]
     uniform = plain.beta(np.array(mu), fit.params_[-1]).cdf(paths)
     assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.01
@@ -29,12 +36,12 @@ def test_each_step_of_a_path_has_the_models_law(fit):
 
 def test_intervals_and_crossings(fit):
     law = plain.beta(fit.predict(12, NEXT_RAIN).iloc[0], fit.params_[-1])
-    frame = fit.forecast(12, NEXT_RAIN, alpha=0.2, n_draws=10_000)
+    frame = fit.forecast(12, NEXT_RAIN, alpha=0.2, n_draws=10_000, **KNOWN)
     assert frame.index.equals(NEXT_RAIN.index)
     assert list(frame) == ["mean", "lower", "upper"]
     assert_allclose(frame.iloc[0], [law.mean(), *law.ppf([0.1, 0.9])], 0, 0.004)
 
-    below = fit.crossing_probability(law.ppf(0.3), 12, NEXT_RAIN, n_draws=10_000)
+    below = fit.crossing_probability(law.ppf(0.3), 12, NEXT_RAIN, n_draws=10_000, **KNOWN)
     assert_allclose(below.iloc[0], 0.3, 0, 0.015)
     paths = fit.forecast_paths(12, NEXT_RAIN)
     above = fit.crossing_probability(0.8, 12, NEXT_RAIN, direction="above")
@@ -52,9 +59,45 @@ def test_parameter_uncertainty_adds_the_delta_methods_variance():
 
     slopes = plain.slopes_of(location, model.params_)
     variance = plain.beta(location(model.params_), model.params_[-1]).var()
-    paths = model.forecast_paths(1, x[-1:], n_draws=10_000, parameter_uncertainty=True)
+    paths = model.forecast_paths(1, x[-1:], n_draws=10_000)
     assert slopes @ model.cov_ @ slopes > variance / 2
-    assert paths.iloc[0].var() == pytest.approx(variance + slopes @ model.cov_ @ slopes, rel=0.15)
+    inflation = (n - 1) / (n - 1 - 4 - 2)  # as in Student's t, after fitting four coefficients
+    expected = inflation * (variance + slopes @ model.cov_ @ slopes)
+    assert paths.iloc[0].var() == pytest.approx(expected, rel=0.15)
+
+
+def test_forecasts_of_short_series_cover():
+    design, shares = designs.persistent(n=40), {True: [], False: []}
+    many, columns = design.sample_many(40, 0)
+    past, ahead = slice(30), columns[30:]
+    for seed, y in enumerate(many[past].T):
+        with warnings.catch_warnings(action="ignore"):  # some of these fits have no maximum
+            models = [GARMA(fixed=one).fit(y, columns[past]) for one in (None, design.truth)]
+            futures = models[1].forecast_paths(10, ahead, n_draws=256, random_state=99 + seed)
+            for uncertain, found in shares.items():
+                options = {} if uncertain else KNOWN
+                ends = models[0].forecast(10, ahead, n_draws=256, random_state=seed, **options)
+                found.append(futures.ge(ends["lower"], 0) & futures.le(ends["upper"], 0))
+    assert np.mean(shares[False]) < 0.87
+    assert 0.92 < np.mean(shares[True]) < 0.97
+
+
+def test_the_outlook_is_the_states_derivative_and_the_hat_matrixs_trace(fit):
+    working, centre, *_ = fit._approximation
+    args = fit._data.sample(fit._spec.fixed), fit._spec.model, working, centre
+    outlook = Runtime().run(Program.of(programs.outlook), *args)
+
+    def errors(params):
+        return logit(Y) - logit(plain.recursion(Y, X - centre, params, (1,), (1,)))
+
+    steps = 1e-5 * np.eye(5)[:4]
+    slopes = np.array([errors(working + step) - errors(working - step) for step in steps]) / 2e-5
+    assert_allclose(outlook.state_slopes.errors, slopes[:, -1:], 0, 1e-6)
+    orthonormal = np.linalg.qr(slopes.T[1:])[0]
+    by_lag = [np.vdot(orthonormal[lag:], orthonormal[:-lag]) for lag in range(1, N - 1)]
+    expected = [np.polyval(by_lag[::-1], root) for root in (working[2], -working[3])]
+    assert_allclose(outlook.score_bias[2:4], expected, 1e-5)
+    assert outlook.score_bias[4] == pytest.approx(-5 / 2, rel=0.05)
 
 
 def test_draws_do_not_depend_on_the_batch_or_the_horizon(fit):

@@ -11,19 +11,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxstat.engine import Status
 from jaxstat.frontend.draws import progress_bar
-from jaxstat.frontend.forecasts import summarise_paths
+from jaxstat.frontend.forecasts import PATH_SUMMARIES, path_summaries
 from jaxstat.frontend.options import check_choice, check_count, check_level
 from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.plots import new_axes, time_axis
 from jaxstat.frontend.runtime import Runtime, as_key
+from jaxstat.frontend.series import is_dated
 from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
+from jaxstat.garma.estimation import Fit
 from jaxstat.garma.estimator import batches
 from jaxstat.garma.estimator.data import Observed
 from jaxstat.garma.estimator.fitted import Fitted
-from jaxstat.garma.estimator.paths import Origin, check_paths, draw_paths
+from jaxstat.garma.estimator.paths import Origin, check_paths, draw_paths, has_covariance
 from jaxstat.garma.estimator.programs import Sample
-from jaxstat.garma.estimator.regressors import is_dated
 from jaxstat.garma.estimator.specification import Specification
 
 
@@ -66,7 +67,7 @@ class Backtest(Report):
             return []
         return [
             f"The fits at {(~self.converged).sum()} of {len(self.converged)} origins did not "
-            "converge. They forecast from where the search stopped, with known parameters."
+            "converge. They forecast from where the search stopped."
         ]
 
     def summary(self) -> Summary:
@@ -103,7 +104,7 @@ class Backtesting(Fitted):
         refit: bool = True,
         alpha: float = 0.05,
         n_draws: int = 1000,
-        parameter_uncertainty: bool = False,
+        parameter_uncertainty: bool = True,
         random_state: Any = 0,
     ) -> Backtest:
         """Forecast the fitted series from rolling origins. Future regressors are taken as known.
@@ -132,7 +133,7 @@ class Backtesting(Fitted):
                 "regressors are constant or collinear. Use a longer window, or hold their "
                 "coefficients with fixed=."
             )
-        origins, converged = _fit_origins(runtime, samples, spec, refit, parameter_uncertainty)
+        origins, found = _fit_origins(runtime, samples, spec, refit, parameter_uncertainty)
         seeds = np.random.SeedSequence(as_key(random_state).tolist()).spawn(len(ends))
         quiet = runtime.replace(progress=False)
         index, actual = data.timeline.index, data.series.to_numpy()
@@ -142,18 +143,21 @@ class Backtesting(Fitted):
                 X = pad_rows(data.X[end : end + steps], steps)
                 paths = draw_paths(quiet, spec.model, origin, X, n_draws, seed.generate_state(2))
                 paths = data.bounds.from_unit(paths[:, : len(data.y) - end])
-                tables.append(summarise_paths(paths, pd.RangeIndex(1, paths.shape[1] + 1), alpha))
+                tables.append(path_summaries(paths, alpha))
                 bar.update()
 
         labels = index[ends - 1].rename("origin")
-        forecasts = pd.concat(tables, keys=labels, names=["origin", "horizon"])
-        rows = np.concatenate(
-            [end + np.arange(len(x)) for end, x in zip(ends, tables, strict=True)]
+        places = np.repeat(np.arange(len(ends)), list(map(len, tables)))
+        ahead = np.concatenate([np.arange(len(table)) for table in tables])
+        rows = ends[places] + ahead
+        summaries = dict(zip(PATH_SUMMARIES, np.concatenate(tables).T, strict=True))
+        forecasts = pd.DataFrame(
+            {"time": index[rows], "actual": actual[rows], **summaries},
+            pd.MultiIndex.from_arrays([labels[places], ahead + 1], names=["origin", "horizon"]),
         )
-        forecasts.insert(0, "time", index[rows])
-        forecasts.insert(1, "actual", actual[rows])
-        params = pd.DataFrame([origin.params for origin in origins], labels, spec.names)
-        result = Backtest(spec.title, forecasts, params, pd.Series(converged, labels), alpha)
+        params = pd.DataFrame(found.params, labels, spec.names)
+        converged = pd.Series(found.status == Status.CONVERGED, labels)
+        result = Backtest(spec.title, forecasts, params, converged, alpha)
         for note in result.notes:
             warn(note, ConvergenceWarning)
         return result
@@ -198,8 +202,8 @@ def _windows(
 
 def _fit_origins(
     runtime: Runtime, samples: Sample, spec: Specification, refit: bool, uncertain: bool
-) -> tuple[list[Origin], np.ndarray]:
-    """Each origin with the fit that it uses, and whether that converged."""
+) -> tuple[list[Origin], Fit]:
+    """The origins, and the fit that each uses."""
     count = len(samples.y)
     fitted = jax.tree.map(itemgetter(slice(count if refit else 1)), samples)
     found = batches.fit_batch(runtime, fitted, spec)
@@ -208,15 +212,10 @@ def _fit_origins(
             f"The likelihood has no finite maximum at {diverged.sum()} of the backtest's origins. "
             "Start later, or use a longer window."
         )
-    laws = batches.approximate_batch(runtime, fitted, found.params, spec) if uncertain else None
+    laws = batches.approximate_batch(runtime, fitted, found.params, spec)
     used = np.arange(count) * refit
-    converged = np.asarray(found.status)[used] == Status.CONVERGED
-    origins = [
-        Origin(
-            jax.tree.map(itemgetter(place), samples),
-            found.params[fit],
-            jax.tree.map(itemgetter(fit), laws) if converged[place] else None,
-        )
-        for place, fit in enumerate(used)
-    ]
-    return origins, converged
+    origins = []
+    for place, fit in enumerate(used):
+        sample, law = jax.tree.map(itemgetter(place), samples), jax.tree.map(itemgetter(fit), laws)
+        origins.append(Origin(sample, law, uncertain and has_covariance(law)))
+    return origins, jax.tree.map(itemgetter(used), found)

@@ -8,13 +8,13 @@ import pandas as pd
 
 from jaxstat.frontend.encoding import Encoding
 from jaxstat.frontend.padding import pad_rows
-from jaxstat.frontend.rows import check_aligned, usable_rows
-from jaxstat.frontend.series import Timeline, as_series
-from jaxstat.frontend.tables import as_numbers, is_table, select
+from jaxstat.frontend.rows import check_aligned, keep_rows, usable_rows
+from jaxstat.frontend.series import Timeline, as_one_series, as_series, is_dated
+from jaxstat.frontend.tables import Table, as_numbers, as_table, is_table, row_labels, select
 from jaxstat.frontend.warnings import warn
 from jaxstat.garma.estimator.bounds import Bounds
 from jaxstat.garma.estimator.programs import Sample
-from jaxstat.garma.estimator.regressors import Regressors, as_frame, is_dated, read_encoding
+from jaxstat.garma.estimator.regressors import Regressors, as_frame, read_encoding
 
 _FAR = 3  # ranges of a regressor, beyond which a future value is suspected of other units
 
@@ -37,20 +37,25 @@ class Observed:
         series, table, encoding = _split(y, X, formula)
         arguments = {"y": series} if table is None else {"y": series, "X": table}
         usable = usable_rows(arguments, "drop" if missing == "drop" else None)
-        index = series.index if table is None else shared_index(series.index, table.index, "y")
+        index = (
+            series.index if table is None else shared_index(series.index, row_labels(table), "y")
+        )
         kept = slice(usable.argmax(), len(usable) - usable[::-1].argmax())
         if not usable[kept].all():
             raise ValueError(
                 f"Values are missing inside the series, first at {index[kept][~usable[kept]][0]}. "
                 'missing="drop" trims the ends, but never splices a series. Fill the gap.'
             )
-        timeline = Timeline.of(index[kept], "y")
-        unit = bounds.checked(as_numbers(series, "y")[kept], index[kept], "y")
-        if encoding is not None and table is not None:
-            table = table.iloc[kept]
+        index = index[kept]
+        timeline = Timeline.of(index, "y")
+        unit = bounds.checked(as_numbers(series, "y")[kept], index, "y")
+        own = np.empty((len(unit), 0))
+        if encoding is not None:
+            table = keep_rows(table, usable)
             encoding.learn([table])
+            own = encoding.encode(table, "X")
         regressors = Regressors(encoding, waves)
-        matrix = regressors.matrix(table, 0, len(unit))
+        matrix = regressors.with_seasons(own, 0)
         return cls(unit, matrix, series.name, timeline, bounds, regressors)
 
     @property
@@ -95,17 +100,24 @@ class Observed:
 
 
 def one_series(y: Any) -> pd.Series:
-    frame = as_series(y, "y")
-    if frame.shape[1] != 1:
-        raise ValueError(
-            f"y must be one series, but has {frame.shape[1]} columns. The series comes first, as "
-            "in fit(y, X). For many series, use fit_many."
-        )
-    return frame.iloc[:, 0].rename("y" if frame.columns[0] == 0 else frame.columns[0])
+    if is_table(y):
+        frame = as_series(y, "y")
+        if frame.shape[1] != 1:
+            raise ValueError(
+                f"y must be one series, but has {frame.shape[1]} columns. The series comes first, "
+                "as in fit(y, X). For many series, use fit_many."
+            )
+        y = frame.iloc[:, 0]
+    series = as_one_series(y, "y")
+    if series.name in (None, 0):
+        series.name = "y"
+    return series
 
 
 def shared_index(own: pd.Index, of_X: pd.Index, argument: str) -> pd.Index:
     """The labels of rows that are paired by position. The dates may come from X."""
+    if own.identical(of_X):
+        return own
     check_aligned({argument: pd.Series(0, own), "X": pd.Series(0, of_X)})
     if is_dated(own) and is_dated(of_X) and (differ := np.asarray(own != of_X)).any():
         raise ValueError(
@@ -124,16 +136,17 @@ def _named_series(name: str, X: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     return column, table.drop(columns=column.columns)
 
 
-def _split(
-    y: Any, X: Any, formula: str | None
-) -> tuple[pd.Series, pd.DataFrame | None, Encoding | None]:
+def _split(y: Any, X: Any, formula: str | None) -> tuple[pd.Series, Table, Encoding | None]:
     """The series, the columns that the model reads, and their encoding."""
     if formula is not None and X is None:  # one frame holds everything
         X = y
         y = None
     if isinstance(y, str):
         y, X = _named_series(y, X)
-    table = None if X is None else as_frame(X)
+    if formula is None and isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == float:
+        table = as_table(X, "X")  # which has no dates, and is quicker to read than a frame
+    else:
+        table = None if X is None else as_frame(X)
     encoding: Any = read_encoding(table, formula)
     has_outcome = formula is not None and encoding.left is not None
     if has_outcome == (y is not None):

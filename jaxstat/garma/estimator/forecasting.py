@@ -15,7 +15,7 @@ from jaxstat.frontend.warnings import warn
 from jaxstat.garma import simulation
 from jaxstat.garma.estimator import programs
 from jaxstat.garma.estimator.fitted import Fitted
-from jaxstat.garma.estimator.paths import Origin, check_paths, draw_paths, pad_steps
+from jaxstat.garma.estimator.paths import Origin, check_paths, draw_paths, has_covariance, pad_steps
 
 
 class Forecasting(Fitted):
@@ -27,18 +27,21 @@ class Forecasting(Fitted):
         X: Any = None,
         *,
         n_draws: int = 2000,
-        parameter_uncertainty: bool = False,
+        parameter_uncertainty: bool = True,
         random_state: Any = 0,
     ) -> pd.DataFrame:
         """Simulated futures, one per column.
 
-        With ``parameter_uncertainty``, each has its own parameters, drawn using ``cov_``.
+        Each has its own parameters, which allow for the estimates' variance and bias. With
+        ``parameter_uncertainty=False`` all use ``params_``, and intervals are too narrow.
         """
         data = self._observed()
         check_paths(steps, n_draws, parameter_uncertainty)
         index, columns = data.future(steps, X)
-        approximation = self._approximation if parameter_uncertainty else None
-        origin = Origin(data.sample(self._spec.fixed), self.params_, approximation)
+        uncertain = parameter_uncertainty and has_covariance(self._approximation)
+        if parameter_uncertainty and not uncertain:
+            warn("This fit has no covariance, so the paths take its parameters as known.")
+        origin = Origin(data.sample(self._spec.fixed), self._approximation, uncertain)
         key = as_key(random_state)
         paths = draw_paths(self._runtime(), self._spec.model, origin, columns, n_draws, key)
         if (share := simulation.collapsed(paths).any(1).mean()) > 0.025:

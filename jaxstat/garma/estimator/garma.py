@@ -185,7 +185,7 @@ class GARMA(Inference, Diagnostics, Forecasting, Backtesting, Simulating):
         sample = data.sample(spec.fixed)
         size = 2 * batches.floats_each(sample) + sample.X.size * len(spec.model.ar)
         check_memory("The fit", size, "Use fewer rows, lags or regressors.", 8)
-        program = Program.of(programs.fit_and_assess, hot=len(sample.y) > _HOT_ROWS)
+        program = Program.of(programs.fit_and_assess, hot=len(data.y) > _HOT_ROWS)
         args = sample, spec.search, spec.cov_type
         return Plan(runtime, program, args, partial(self._finish, runtime, spec, data))
 

@@ -47,12 +47,8 @@ class Inference(Fitted):
         alternative: str = "two-sided",
     ) -> pd.DataFrame:
         """Estimates, standard errors, intervals, and p-values, which are NaN for what is fixed."""
-        normal = self._normal(contrast)
-        table = normal.conf_int(alpha, alternative)
-        table.insert(0, "estimate", normal.estimate.to_numpy())
-        table.insert(1, "stderr", normal.stderr)
-        p_values = np.where(normal.stderr > 0, normal.p_values(value, alternative), np.nan)
-        return table.assign(p_value=p_values)
+        table = self._normal(contrast).table(value, alpha, alternative)
+        return table.assign(p_value=table["p_value"].where(table["stderr"] > 0))
 
     def wald_test(self, contrast: Any, value: Any = 0) -> WaldTest:
         """The joint test that all the contrasts equal ``value``."""

@@ -16,7 +16,7 @@ from jaxstat.engine import Status
 from jaxstat.frontend.options import check_level, check_memory
 from jaxstat.frontend.rows import usable_rows
 from jaxstat.frontend.runtime import Runtime
-from jaxstat.frontend.series import Timeline, as_series
+from jaxstat.frontend.series import Timeline, as_series, is_dated
 from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.tables import as_numbers
 from jaxstat.frontend.warnings import ConvergenceWarning, DataWarning, warn
@@ -26,7 +26,6 @@ from jaxstat.garma.estimator.programs import Sample
 from jaxstat.garma.estimator.regressors import (
     Regressors,
     as_frame,
-    is_dated,
     read_encoding,
     read_waves,
 )

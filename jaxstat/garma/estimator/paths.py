@@ -1,27 +1,31 @@
 """Simulated continuations of a series, with or without uncertainty about the parameters."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxstat.frontend.draws import run_draws, run_each
+from jaxstat.frontend.draws import run_each
+from jaxstat.frontend.forecasts import step_capacity
 from jaxstat.frontend.options import check_choice, check_count, check_memory
 from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.garma.estimator import programs, verdict
 from jaxstat.garma.estimator.programs import Sample
 from jaxstat.garma.model import Model
+from jaxstat.garma.outlook import Outlook
 from jaxstat.garma.uncertainty import Approximation
 
-_MOST_ROUNDS = 100  # of drawing parameters again in place of unstable ones
+_LARGEST_BIAS = 2  # standard errors, past which a first-order allowance means nothing
+_PULLS = 0.97 ** np.arange(1, 24)  # successive factors for an unstable draw, whose product is 2e-4
 
 
 class Origin(NamedTuple):
     """A series up to the time of a forecast, and the fit to use."""
 
     sample: Sample
-    params: np.ndarray
-    approximation: Approximation | None  # None takes the parameters as known
+    approximation: Approximation
+    uncertain: bool  # False takes the parameters as known
 
 
 def check_paths(steps: int, n_draws: int, parameter_uncertainty: bool) -> None:
@@ -32,49 +36,66 @@ def check_paths(steps: int, n_draws: int, parameter_uncertainty: bool) -> None:
 
 
 def pad_steps(X: np.ndarray) -> np.ndarray:
-    """Future rows padded to 12, 24, 48 and so on, so that few horizons compile."""
-    return pad_rows(X, 12 << ((len(X) - 1) // 12).bit_length())
+    return pad_rows(X, step_capacity(len(X)))
+
+
+def has_covariance(approximation: Approximation) -> bool:
+    """A search that did not converge may leave none to draw parameters with."""
+    with suppress(np.linalg.LinAlgError):
+        return bool(np.isfinite(_root(approximation.working_cov)).all())
+    return False
 
 
 def draw_paths(
     runtime: Runtime, model: Model, origin: Origin, X: np.ndarray, n_draws: int, key: np.ndarray
 ) -> np.ndarray:
     """(draws, steps) on (0, 1)."""
-    future = pad_steps(X)
+    working, centre, *_ = origin.approximation
+    outlook = runtime.run(Program.of(programs.outlook), origin.sample, model, working, centre)
+    if origin.uncertain:
+        changes = _draw_changes(model, origin, outlook, n_draws, key)
+    else:
+        changes = np.zeros((n_draws, len(working)))
+    items = np.arange(n_draws, dtype=np.uint32), changes
+    future = pad_steps(X) - centre
+    args = key, model, working, outlook, future
     size = len(future) * model.law.n_uniforms
-    if origin.approximation is None:
-        program = Program.of(programs.path)
-        args: tuple = model, origin.params, origin.sample, future
-        return run_draws(runtime, program, key, n_draws, args, floats_each=size)[:, : len(X)]
-    gain = verdict.error_gain(model, origin.sample.y[: origin.sample.length])
-    working = _draw_parameters(model, origin.approximation, gain, n_draws, key)
-    program = Program.of(programs.uncertain_path)
-    items = np.arange(n_draws, dtype=np.uint32), working
-    args = key, model, origin.approximation.centre, origin.sample, future
-    size += len(origin.sample.y)
-    return run_each(runtime, program, items, args, floats_each=size)[:, : len(X)]
+    return run_each(runtime, Program.of(programs.path), items, args, floats_each=size)[:, : len(X)]
 
 
-def _draw_parameters(
-    model: Model, approximation: Approximation, gain: float, n_draws: int, key: np.ndarray
+def _draw_changes(
+    model: Model, origin: Origin, outlook: Outlook, n_draws: int, key: np.ndarray
 ) -> np.ndarray:
-    """Working parameters from their normal law, kept stable in each part where the estimate is.
+    """Where the truth may lie from the estimates: their normal law, less their bias.
 
-    Bootstrap refits would add the estimates' bias a second time, and so narrow the intervals.
+    Each part stays stable if the estimate is. Unstable draws are pulled back to the edge, since
+    dropping them would make the series seem less persistent.
     """
-    mean, cov = np.asarray(approximation.working), np.asarray(approximation.working_cov)
-    if not np.isfinite(cov).all():
-        raise ValueError("parameter_uncertainty needs a covariance, and this fit has none.")
-    free = np.diag(cov) > 0
-    root = np.zeros_like(cov)
-    root[np.ix_(free, free)] = np.linalg.cholesky(cov[np.ix_(free, free)])
-    required = verdict.stable_parts(model, mean[None], gain)
-    rng = np.random.default_rng(key)
-    kept = np.empty((0, len(mean)))
-    for _ in range(_MOST_ROUNDS):
-        draws = mean + rng.standard_normal((n_draws, len(mean))) @ root.T
-        unstable = required & ~verdict.stable_parts(model, draws, gain)
-        kept = np.vstack([kept, draws[~unstable.any(0)]])
-        if len(kept) >= n_draws:
-            return kept[:n_draws]
-    raise ValueError("The parameters are too uncertain to draw stable ones. Lower the order.")
+    working, root = origin.approximation.working, _root(origin.approximation.working_cov)
+    gain = verdict.error_gain(model, origin.sample.y[: origin.sample.length])
+    required = verdict.stable_parts(model, working[None], gain)
+    score_bias, n_coefficients = outlook.score_bias, len(working) - model.law.has_nu
+    if not required.all():  # the biases of φ and θ are those of a stable model
+        score_bias = np.r_[np.zeros(n_coefficients), score_bias[n_coefficients:]]
+    bias = np.nan_to_num(score_bias @ root, posinf=0, neginf=0)
+    bias /= max(1, np.linalg.norm(bias) / _LARGEST_BIAS)
+
+    changes = np.random.default_rng(key).standard_normal((n_draws, len(root))) @ root.T
+    if model.law.has_nu:  # a draw with more noise has less certain coefficients, as in Student's t
+        change_in_nu = changes[:, -1:] + root[-1] @ bias
+        changes[:, :-1] *= np.exp(-np.nan_to_num(outlook.nu_power) * change_in_nu / 2)
+    changes += root @ bias
+
+    rows = np.arange(n_draws)
+    for pull in _PULLS:
+        rows = rows[(required & ~verdict.stable_parts(model, working + changes[rows], gain)).any(0)]
+        if not len(rows):
+            break
+        changes[rows] *= pull
+    return changes
+
+
+def _root(cov: np.ndarray) -> np.ndarray:
+    """The Cholesky factor, with zeros for fixed parameters."""
+    fixed = np.diag(np.diag(cov) == 0)
+    return np.linalg.cholesky(cov + fixed) - fixed

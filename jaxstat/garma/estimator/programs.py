@@ -11,9 +11,10 @@ from jaxstat.engine.rows import on_cpu
 from jaxstat.engine.status import Status
 from jaxstat.frontend.draws import key_of
 from jaxstat.garma import estimation, simulation
-from jaxstat.garma.coordinates import Problem, to_natural
+from jaxstat.garma.coordinates import Problem, with_nu
 from jaxstat.garma.estimation import Fit
 from jaxstat.garma.model import Model
+from jaxstat.garma.outlook import Outlook
 from jaxstat.garma.uncertainty import Approximation, Assessment, assess
 
 
@@ -75,17 +76,18 @@ def point_forecast(model: Model, params: Array, sample: Sample, X: Array) -> Arr
     return simulation.forecast(model, params, state, len(X), X)
 
 
-def path(key: Array, model: Model, params: Array, sample: Sample, X: Array) -> Array:
-    state = simulation.state_after(model, params, sample.y, sample.X, sample.length)
-    return simulation.simulate(key, model, params, len(X), X, state=state)
+def outlook(sample: Sample, model: Model, working: Array, centre: Array) -> Outlook:
+    problem = Problem.of(model, sample.y, sample.X, sample.weights(), sample.fixed, centre)
+    return Outlook.of(problem, working, sample.length)
 
 
-def uncertain_path(
-    item: tuple[Array, Array], key: Array, model: Model, centre: Array, sample: Sample, X: Array
+def path(
+    item: tuple[Array, Array], key: Array, model: Model, working: Array, start: Outlook, X: Array
 ) -> Array:
-    """A path with its own parameters, under which the observed series is filtered again."""
-    draw_id, working = item
-    return path(key_of(key, draw_id), model, to_natural(model, working, centre), sample, X)
+    """A path with its own change to the parameters. X is centred."""
+    draw_id, change = item
+    params, state = with_nu(model, working + change, jnp.exp), start.state_at(change)
+    return simulation.simulate(key_of(key, draw_id), model, params, len(X), X, state=state)
 
 
 def _fit(sample: Sample, search: Search) -> Fit:

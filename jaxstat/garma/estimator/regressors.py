@@ -8,8 +8,8 @@ import pandas as pd
 
 from jaxstat.frontend.encoding import ColumnEncoding, Encoding, encode_new
 from jaxstat.frontend.options import check_count
-from jaxstat.frontend.series import as_series
-from jaxstat.frontend.tables import as_numbers, is_table
+from jaxstat.frontend.series import as_series, is_dated
+from jaxstat.frontend.tables import Table, as_numbers, is_table
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,13 @@ class Regressors:
 
     def matrix(self, table: pd.DataFrame | None, first: int, n_rows: int) -> np.ndarray:
         """The columns for rows numbered from ``first``, where the series began at 0."""
-        times = np.arange(first + 1, first + n_rows + 1)
-        columns = [kind(2 * np.pi * (times % period) / period) for kind, period in self._terms()]
         own = np.empty((n_rows, 0)) if self.encoding is None else encode_new(self.encoding, table)
+        return self.with_seasons(own, first)
+
+    def with_seasons(self, own: np.ndarray, first: int) -> np.ndarray:
+        """The same, from the user's columns once they are encoded."""
+        times = np.arange(first + 1, first + len(own) + 1)
+        columns = [kind(2 * np.pi * (times % period) / period) for kind, period in self._terms()]
         return np.column_stack([own, *columns])
 
     def following(self, X: Any, index: pd.Index, first: int) -> np.ndarray:
@@ -84,7 +88,7 @@ def read_waves(period: Any, harmonics: Any) -> tuple[float, ...]:
     return tuple(dict.fromkeys(waves))
 
 
-def read_encoding(table: pd.DataFrame | None, formula: str | None) -> Encoding | None:
+def read_encoding(table: Table, formula: str | None) -> Encoding | None:
     """An encoding that has yet to learn its levels, or None if there is nothing to encode."""
     if formula is None:
         return (
@@ -103,7 +107,3 @@ def as_frame(X: Any) -> pd.DataFrame:
     frame = as_series(X, "X")
     named = is_table(X) or getattr(X, "name", None) not in (None, "")
     return frame if named else frame.set_axis(pd.RangeIndex(1), axis=1)
-
-
-def is_dated(index: pd.Index) -> bool:
-    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)

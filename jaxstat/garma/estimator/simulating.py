@@ -96,5 +96,6 @@ def _with_burn_in(regressors: Regressors, own: np.ndarray, n: int, burn_in: int)
         raise ValueError(
             f"X must have {n} rows, or {n + burn_in} with the burn-in, not {len(own)}."
         )
-    seasons = Regressors(None, regressors.waves).matrix(None, -burn_in, burn_in + n)
-    return np.hstack([own[np.arange(len(own) - n - burn_in, len(own)).clip(0)], seasons])
+    return regressors.with_seasons(
+        own[np.arange(len(own) - n - burn_in, len(own)).clip(0)], -burn_in
+    )

@@ -5,7 +5,7 @@ from scipy import special
 
 from jaxstat.engine import Status
 from jaxstat.frontend.padding import pad_rows
-from jaxstat.frontend.runtime import Runtime
+from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.garma.custom import CustomLaw
 from jaxstat.garma.estimation import Fit
 from jaxstat.garma.estimator.specification import Specification
@@ -81,14 +81,11 @@ def quantile_residuals(
 ) -> np.ndarray:
     """Φ⁻¹(F(y)), from whichever tail is smaller, so that outliers keep their size."""
     nu = params[-1] if model.law.has_nu else np.float64(1)
-    with runtime.active(), np.errstate(over="ignore"):
-        tails = model.law.tails(pad_rows(y), pad_rows(odds), nu)
-    lower, upper = np.array(tails)[:, : len(y)]
-    if isinstance(model.law, CustomLaw) and not abs((total := np.median(lower + upper)) - 1) < 0.01:
-        raise ValueError(
-            f"The Family's density integrates to {total:.3g} where its sampler draws, not to 1. "
-            "Include the normalising constant, and check that the two describe the same law."
-        )
+    if isinstance(model.law, CustomLaw):
+        lower, upper = _integrated_tails(runtime, model.law, y, odds, nu)
+    else:
+        with np.errstate(over="ignore"):
+            lower, upper = model.law.tails(y, odds, nu)
     size = -special.ndtri(np.minimum(lower, upper).clip(np.finfo(float).tiny))
     return np.where(lower < upper, -size, size)
 
@@ -114,6 +111,19 @@ def spread(residuals: np.ndarray) -> tuple[float, float]:
     """The standard deviation, and the p-value of the χ² test that it is 1."""
     sd, df = residuals.std(ddof=1), len(residuals) - 1
     return sd, 2 * min(special.chdtr(df, df * sd**2), special.chdtrc(df, df * sd**2))
+
+
+def _integrated_tails(
+    runtime: Runtime, law: CustomLaw, y: np.ndarray, odds: np.ndarray, nu: float
+) -> np.ndarray:
+    program = Program.of(CustomLaw.tails)
+    tails = np.array(runtime.run(program, law, pad_rows(y), pad_rows(odds), nu))[:, : len(y)]
+    if not abs((total := np.median(tails.sum(0))) - 1) < 0.01:
+        raise ValueError(
+            f"The Family's density integrates to {total:.3g} where its sampler draws, not to 1. "
+            "Include the normalising constant, and check that the two describe the same law."
+        )
+    return tails
 
 
 def _smallest_eigenvalue(cov: np.ndarray) -> float:
