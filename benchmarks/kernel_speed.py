@@ -138,9 +138,10 @@ def exact(name, rows, columns, rounds=5):
 
 
 def tuned(name, rows, columns, rounds=2, cv=None):
+    rule = f"{cv} folds" if cv else "leave-one-out"
     return Case(
         name,
-        f"20 penalties, {cv=}, {rows:,} rows, {columns} columns; the answer is 3 log test errors",
+        f"20 penalties by {rule}, {rows:,} rows, {columns} columns, 3 targets",
         partial(simulate, rows=rows, columns=columns, test_rows=2000),
         partial(tuned_error, cv=cv),
         {

@@ -5,6 +5,7 @@ such as ``ridge(kernel, *lag_rows(series, p), alpha).predict``.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,9 +28,23 @@ def lag_rows(series: Any, lags: int) -> tuple[Any, Any]:
 @full_precision
 def iterate(predict: Callable, state: Array, shocks: Array) -> Array:
     """The (steps, d) path from a state under the given shocks. Zeros give the skeleton."""
-    # Outside the loop, the first prediction is computed once for a whole batch of paths.
-    state, first = _step(predict, state, shocks[0])
-    later = lax.scan(lambda state, shock: _step(predict, state, shock), state, shocks[1:])[1]
+    return iterate_padded(predict, predict, state, shocks, len(shocks))
+
+
+def iterate_padded(
+    predict_first: Callable, predict: Callable, state: Array, shocks: Array, steps: Array | int
+) -> Array:
+    """The same, where shocks past ``steps`` take no time, and leave zeros.
+
+    The first prediction is outside the loop, and so is computed once for a whole batch of paths.
+    """
+
+    def advance(state: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        wanted, shock = row
+        return lax.cond(wanted, partial(_step, predict), _stay, state, shock)
+
+    state, first = _step(predict_first, state, shocks[0])
+    later = lax.scan(advance, state, (jnp.arange(1, len(shocks)) < steps, shocks[1:]))[1]
     return jnp.vstack([first, later])
 
 
@@ -94,3 +109,7 @@ def regenerate(
 def _step(predict: Callable, state: Array, shock: Array) -> tuple[Array, Array]:
     value = predict(state[None])[0] + shock
     return jnp.concatenate([value, state[: -len(value)]]), value
+
+
+def _stay(state: Array, shock: Array) -> tuple[Array, Array]:
+    return state, jnp.zeros(len(shock), state.dtype)

@@ -13,6 +13,7 @@ from scipy.special import bernoulli
 
 from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import epsilon
+from jaxstat.kernel.decay import decay, horner
 from jaxstat.kernel.kernels import Kernel, parameter
 
 FEW_INPUTS = 8  # up to here, exact differences are as fast as a matrix product
@@ -38,7 +39,7 @@ class Gaussian(Stationary):
     """exp(−r²/2) at scaled distance r. scikit-learn's gamma is 1 / (2 length_scale²)."""
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        return jnp.exp(-0.5 * _squared_distances(*self._scaled(X, Z)))
+        return decay(0.5 * _squared_distances(*self._scaled(X, Z)))
 
 
 class Matern(Stationary):
@@ -52,14 +53,14 @@ class Matern(Stationary):
 
     def __call__(self, X: Array, Z: Array) -> Array:
         r = root(2 * self.nu * _squared_distances(*self._scaled(X, Z)))
-        return _horner(_MATERN[self.nu], r) * jnp.exp(-r)
+        return horner(_MATERN[self.nu], r) * decay(r)
 
 
 class Laplacian(Stationary):
     """exp(−Σ |x_j − z_j| / length_scale_j)."""
 
     def __call__(self, X: Array, Z: Array) -> Array:
-        return jnp.exp(-_sum_of_differences(jnp.abs, *self._scaled(X, Z)))
+        return decay(_sum_of_differences(jnp.abs, *self._scaled(X, Z)))
 
 
 class Linear(Kernel):
@@ -125,7 +126,7 @@ class PeriodicSobolev(Kernel):
         terms = [weight * comb(degree, k) * float(b) for k, b in enumerate(bernoulli(degree))]
         periods = jnp.broadcast_to(jnp.asarray(self.period, X.dtype), X.shape[1:])
         phases = ((x[:, None] - z) / period for x, z, period in zip(X.T, Z.T, periods, strict=True))
-        factors = (1 + _horner(terms, u - jnp.floor(u)) for u in phases)
+        factors = (1 + horner(terms, u - jnp.floor(u)) for u in phases)
         return prod(factors, start=jnp.ones((), X.dtype))
 
 
@@ -166,15 +167,9 @@ def _sum_of_differences(function: Callable, X: Array, Z: Array) -> Array:
             return total + function(pair[0][:, None] - pair[1]), None
 
         return lax.scan(add, jnp.zeros((len(X), len(Z)), X.dtype), (X.T, Z.T), unroll=4)[0]
-    terms = [function(x[:, None] - z) for x, z in zip(X.T, Z.T, strict=True)]
+    columns = jnp.concatenate(list(Z.T)).reshape(Z.T.shape)  # a copy, which Z.T would not be
+    terms = [function(x[:, None] - z) for x, z in zip(X.T, columns, strict=True)]
     return sum(terms[1:], terms[0])
-
-
-def _horner(coefficients: list[float], x: Array) -> Array:
-    value = jnp.full_like(x, coefficients[0])
-    for coefficient in coefficients[1:]:
-        value = value * x + coefficient
-    return value
 
 
 def _check_order(name: str, value: int) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxstat.engine.precision import epsilon
-from jaxstat.engine.rows import Blocks, block_rows, count_blocks, cut
+from jaxstat.engine.rows import Blocks, block_rows, count_blocks, cut, on_cpu
 from jaxstat.kernel.cholesky import Cholesky, count_tiles
 from jaxstat.kernel.families import root
 from jaxstat.kernel.kernels import Kernel
@@ -55,7 +55,10 @@ class Basis(eqx.Module):
         return Blocks.of(weights, X, *rows, size=self._block(X)).sum(on_block)
 
     def evaluate(self, coef: Array, X: Array) -> Array:
-        return self.map(lambda values: values @ coef, X)
+        if coef.ndim == 1:
+            return self.map(lambda values: values @ coef, X)
+        wide = _widened(coef)
+        return self.map(lambda values: (values @ wide)[:, : coef.shape[1]], X)
 
     def _block(self, X: Array) -> int:
         return int(np.clip(512 * block_rows() // self.size(X), 128, block_rows()))
@@ -127,7 +130,7 @@ class Dual(Space):
 
     @classmethod
     def of(cls, kernel: Kernel, X: Array, weights: Array) -> "Dual":
-        return cls(Basis(kernel, None), X, weights).with_rows(X, weights)
+        return cls(Basis(kernel, X), X, weights)
 
     def with_rows(self, X: Array, weights: Array) -> Self:
         return replace(self, basis=Basis(self.basis.kernel, X), X=X, weights=weights)
@@ -229,12 +232,12 @@ class Primal(Space):
         )
 
     def times(self, z: Array) -> Array:
-        coef = self.expand(z)
+        coef = _widened(self.expand(z))
 
         def on_block(values: Array, weights: Array) -> Array:
             return ((values @ coef).T * weights) @ values
 
-        return self.coordinates(self.basis.sum(on_block, self.X, self.weights).T)
+        return self.coordinates(self.basis.sum(on_block, self.X, self.weights)[: z.shape[1]].T)
 
     def project(self, Y: Array) -> Array:
         sums = self.basis.sum(lambda values, w, Y: (Y.T * w) @ values, self.X, self.weights, Y)
@@ -286,6 +289,13 @@ def together(solve: Callable, first: Array, second: Array) -> list[Array]:
 def stop_gradient(tree: Any) -> Any:
     """Also for a kernel that holds functions."""
     return jax.tree.map(lambda x: lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
+
+
+def _widened(coef: Array) -> Array:
+    """With zeros up to eight columns, from where a CPU's matrix product is twice as fast."""
+    if on_cpu() and 1 < coef.shape[1] < 8:
+        return jnp.pad(coef, [(0, 0), (0, 8 - coef.shape[1])])
+    return coef
 
 
 def _whitener(matrix: Array) -> Array:

@@ -5,11 +5,14 @@ positive definite.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxstat.engine.linalg import solve_positive, take
+from jaxstat.kernel.cholesky import Cholesky, count_tiles
 from jaxstat.kernel.spaces import Dual, Space
 
 _COLUMNS = 1024  # penalties times targets that share a matrix product
@@ -72,10 +75,35 @@ def fold_path(
     return lax.scan(add_fold, nothing, folds)[1].sum(0) / (space.weights * folds.test).sum()
 
 
+def partition_path(space: Dual, Y: Array, alphas: Array, held_out: Array) -> Array:
+    """Errors for folds that each train on all the other rows, from one eigendecomposition.
+
+    ``held_out`` lists each fold's rows, padded with −1. With A = G + αI, their errors are
+    (A⁻¹ at those rows and columns)⁻¹ (A⁻¹b at those rows), as for leaving one out.
+    """
+    vectors, filters = _spectrum(space.gram(), alphas)
+    scores = vectors.T @ space.project(Y)
+
+    def fold(rows: Array) -> Array:
+        own = jnp.where(rows[:, None] >= 0, take(vectors, rows), 0)
+
+        def squared_errors(shrinkage: Array) -> Array:
+            shrunk = own * shrinkage
+            block = shrunk @ own.T + jnp.diag(rows < 0)
+            return jnp.square(solve_positive(block, shrunk @ scores)).sum(0)
+
+        return lax.map(squared_errors, filters)
+
+    tested = jnp.where(held_out >= 0, take(space.weights, held_out), 0)
+    return lax.map(fold, held_out).sum(0) / tested.sum()
+
+
 def forward_path(space: Dual, Y: Array, alphas: Array, scored: Array) -> Array:
     """One-step errors on the ``scored`` rows, from a Cholesky factor for each penalty."""
     shares = space.weights * scored / (space.weights @ scored)
-    return lax.map(lambda a: shares @ space.forward_errors(space.factor(a), Y) ** 2, alphas)
+    # A matrix that is small enough to store is computed once for all penalties.
+    factor = partial(Cholesky.of, space.gram()) if count_tiles(len(Y)) == 1 else space.factor
+    return lax.map(lambda alpha: shares @ space.forward_errors(factor(alpha), Y) ** 2, alphas)
 
 
 def _spectrum(gram: Array, alphas: Array) -> tuple[Array, Array]:

@@ -5,13 +5,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import laplacian_kernel, polynomial_kernel, rbf_kernel
 
 from jaxstat import kernel
 from jaxstat.engine import Status
+from jaxstat.kernel.decay import decay
 from tests.helpers import assert_derivative
 from tests.kernel.data import POINTS, WEIGHTS, X, Y
 
@@ -45,6 +46,13 @@ def test_kernels_match_their_definitions(x64):
         assert_allclose(eqx.filter_jit(one)(X, POINTS), expected, atol=1e-12)
     assert_allclose(eqx.filter_jit(GAUSSIAN)(wide + 1e6, wide + 1e6), gp.RBF()(wide), atol=1e-10)
     assert_allclose(eqx.filter_jit(kernel.Laplacian(10))(wide, wide), laplacian_kernel(wide))
+
+
+def test_decay_is_the_exponential(x64):
+    x = np.r_[np.linspace(0, 2, 999), np.linspace(2, 700, 998)]
+    found = np.array(decay(np.r_[x, 800, np.inf, np.nan]))
+    assert (np.abs(found[:-3] / np.exp(-x) - 1) < (3 + x) * np.finfo(float).eps).all()
+    assert_array_equal(found[[0, -3, -2, -1]], [1, 0, 0, np.nan])
 
 
 def test_features_reproduce_a_kernel_of_finite_rank(x64):

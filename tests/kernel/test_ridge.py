@@ -12,7 +12,7 @@ from sklearn import kernel_ridge
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from jaxstat import DataWarning, KernelRidge, kernel
@@ -101,6 +101,18 @@ def test_folds_and_scales_equal_refits():
     for target, (scale, alpha) in enumerate(ours.validation_errors_.idxmin()):
         best = peer(gamma=0.5 / scale**2, alpha=alpha).fit(X, Y[:, target])
         assert_allclose(ours.predict(POINTS)[:, target], best.predict(POINTS))
+
+
+@pytest.mark.parametrize("cv", [KFold(4, shuffle=True, random_state=0), TimeSeriesSplit(4)])
+def test_weighted_folds_equal_refits_whether_or_not_they_split_the_rows(cv):
+    ours = KernelRidge(alphas=[0.1, 1], cv=cv).fit(X, Y, WEIGHTS)
+    errors = [
+        Y[test] - peer(alpha=0.1).fit(X[train], Y[train], WEIGHTS[train]).predict(X[test])
+        for train, test in cv.split(X)
+    ]
+    tested = np.concatenate([test for _, test in cv.split(X)])
+    expected = np.average(np.vstack(errors) ** 2, 0, WEIGHTS[tested])
+    assert_allclose(ours.validation_errors_.iloc[0], expected)
 
 
 def test_precomputed_kernels_with_a_dropped_row():

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from itertools import pairwise
 
 import numpy as np
@@ -88,6 +89,26 @@ def test_forecasts_of_a_short_persistent_series_cover():
             last = model.forecast(5, alpha=0.1).iloc[-1]
             found.append((last["lower"].values < futures) & (futures < last["upper"].values))
     assert np.mean(covered[False]) < 0.85 < np.mean(covered[None]) < 0.92
+
+
+def test_forecasts_of_a_short_random_walk_cover():
+    design, covered = designs.Autoregression(lambda x: x, 2, 1), []
+    for seed in range(30):
+        series = design.sample(150, seed)
+        futures = design.paths(series[-1], 10, 500, seed + 50)[:, -1]
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # some seem to trend
+            model = KernelVAR(scales=[1], validation="loo").fit(series)
+        last = model.forecast(10, alpha=0.1).iloc[-1]
+        covered.append((last["lower"].values < futures) & (futures < last["upper"].values))
+    assert 0.87 < np.mean(covered) < 0.92
+
+
+def test_horizons_share_a_program_and_their_first_steps(compilations):
+    model = clone(FIXED).fit(SERIES)
+    longer = model.simulate(11, random_state=0)
+    compilations.clear()
+    assert_allclose(model.simulate(3, random_state=0), longer[:, :3])
+    assert not compilations
 
 
 def test_lag_matrices_are_the_slopes_of_predictions():

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from jaxstat.frontend.forecasts import summarise_paths
+from jaxstat.frontend.forecasts import PATH_SUMMARIES, path_summaries
 from jaxstat.frontend.options import check_choice, check_count, check_level
 from jaxstat.frontend.runtime import as_key
 from jaxstat.frontend.tables import as_numbers
@@ -26,7 +26,7 @@ class Forecaster(KernelEstimator):
     ``history`` is where to start: new observations, the key of one of several fitted series, or
     None for the fitted data. With ``refit``, the paths are shared among ``n_refits`` models, each
     fitted to new series simulated from this one, which allows for the error of estimation.
-    Without it, forecasts allow for the error in the baseline alone.
+    Without it, forecasts allow for the error in the baseline and in the shocks' spread.
     """
 
     lags_: int
@@ -51,6 +51,7 @@ class Forecaster(KernelEstimator):
         check_level("alpha", alpha)
         check_count("n_paths", n_paths, 2)
         panel = self._history(history)
+        columns = product_index(PATH_SUMMARIES, self._targets)
         tables = {}
         n_failed = 0
         if (n := self._model.rows.n) < 2 / alpha - 1:
@@ -59,10 +60,7 @@ class Forecaster(KernelEstimator):
             paths = self._paths(panel, key, steps, n_paths, refit, n_refits, random_state)
             finite = paths[~np.isnan(paths[:, 0, 0])]
             n_failed += len(paths) - len(finite)
-            flat = finite.reshape(len(finite), -1)
-            table = summarise_paths(flat, pd.RangeIndex(flat.shape[1]), alpha)
-            values = table.to_numpy().reshape(steps, -1, 3).swapaxes(1, 2).reshape(steps, -1)
-            columns = product_index(table.columns, self._targets)
+            values = path_summaries(finite, alpha).reshape(steps, -1)
             tables[key] = pd.DataFrame(values, series.timeline.future(steps), columns)
         result = join(tables)
         result.attrs["n_failed"] = n_failed

@@ -49,16 +49,17 @@ def choose_kernel(
         check_count("degree", degree)
         check_non_negative("coef0", coef0)
         return kernels.Polynomial(degree, coef0, gamma)
-    return {
-        "rbf": kernels.Gaussian((2 * gamma) ** -0.5),
-        "matern": kernels.Matern((2 * gamma) ** -0.5),
-        "laplacian": kernels.Laplacian(1 / gamma),
-        "linear": kernels.Linear(),
-        "cosine": kernels.Mapped(kernels.Linear(), _direction),
-        "sigmoid": kernels.Function(eqx.Partial(_tanh, np.array(gamma), np.array(coef0))),
-        "chi2": kernels.Function(eqx.Partial(_chi_squared, np.array(gamma))),
-        "precomputed": kernels.Precomputed(),
-    }[choice]
+    makers: dict[str, Callable[[], Kernel]] = {
+        "rbf": lambda: kernels.Gaussian((2 * gamma) ** -0.5),
+        "matern": lambda: kernels.Matern((2 * gamma) ** -0.5),
+        "laplacian": lambda: kernels.Laplacian(1 / gamma),
+        "linear": kernels.Linear,
+        "cosine": lambda: kernels.Mapped(kernels.Linear(), _direction),
+        "sigmoid": lambda: kernels.Function(eqx.Partial(_tanh, np.array(gamma), np.array(coef0))),
+        "chi2": lambda: kernels.Function(eqx.Partial(_chi_squared, np.array(gamma))),
+        "precomputed": kernels.Precomputed,
+    }
+    return makers[choice]()
 
 
 def is_distance_name(choice: Any) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxstat.frontend.columns import look_up, named_columns
 from jaxstat.frontend.rows import check_aligned, usable_rows
-from jaxstat.frontend.series import Timeline, as_series
+from jaxstat.frontend.series import Timeline, as_series, is_dated
 from jaxstat.frontend.tables import as_column, as_numbers, as_table, has_names, is_table, select
 from jaxstat.kernel.autoregression import lag_rows
 from jaxstat.kernel.baseline import Baseline
@@ -124,7 +124,7 @@ def _split(data: Any, groups: Any, argument: str) -> Mapping[Hashable, Any]:
             )
         return data
     if isinstance(data, pd.Series | pd.DataFrame) and data.index.nlevels > 1:
-        dated = [isinstance(x, pd.DatetimeIndex | pd.PeriodIndex) for x in data.index.levels]
+        dated = list(map(is_dated, data.index.levels))
         if dated.count(True) != 1:
             raise ValueError(
                 f"{argument} has a MultiIndex without one level of dates. Index it by time alone, "

@@ -138,7 +138,7 @@ class Model:
         residuals = np.empty_like(self.rows.Y)
         for system in self.systems:
             arguments = system.space, system.alpha, system.pick(self.rows.Y)
-            system.put(residuals, self.runtime.run(Program.of(_loo, hot=True), *arguments))
+            system.put(residuals, self.runtime.run(Program.of(_loo, hot=self.rows.hot), *arguments))
         return residuals
 
     def smoothers(
@@ -148,7 +148,9 @@ class Model:
         space, alpha, _ = system
         room = int(np.clip(_SMOOTHER_FLOATS // len(space.X), 1, 512))
         size = min(max(32, 1 << (len(points) - 1).bit_length()), 1 << room.bit_length())
-        factorise, smoother = Program.of(_factor, hot=True), Program.of(Space.smoother, hot=True)
+        factorise, smoother = (
+            Program.of(one, hot=self.rows.hot) for one in (_factor, Space.smoother)
+        )
         pilot = self._pilot(space) if debias else space
         factor = self.runtime.start(factorise, space, alpha)
         pilot_factor = factor if pilot is space else self.runtime.start(factorise, pilot, alpha)
@@ -182,7 +184,7 @@ class Model:
 
     def _primal(self, kernel: Kernel, centres: Any, with_gram: bool = True) -> Primal:
         X, _, weights, _ = self.rows
-        program = Program.of(_prepare, hot=True, with_gram=with_gram)
+        program = Program.of(_prepare, hot=self.rows.hot, with_gram=with_gram)
         whitener, gram = self.runtime.run(program, kernel, X, weights, centres)
         return Primal(Basis(kernel, centres), X, weights, whitener, gram)
 

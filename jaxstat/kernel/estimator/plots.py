@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxstat.frontend.plots import new_axes, plot_fan, time_axis
+from jaxstat.frontend.series import is_dated
 
 
 def plot_fans(past: pd.DataFrame, paths: np.ndarray, future: pd.Index) -> Any:
@@ -31,9 +32,9 @@ def plot_responses(table: pd.DataFrame) -> Any:
     return axes
 
 
-def plot_slopes(slopes: pd.DataFrame, names: pd.Index, dated: bool) -> Any:
+def plot_slopes(slopes: pd.DataFrame, names: pd.Index) -> Any:
     """``slopes`` is a frame of lag matrices."""
-    d = len(names)
+    d, dated = len(names), is_dated(slopes.index)
     axes = _grid(names, [f"slope in {name}" for name in names])
     values = slopes.to_numpy().reshape(len(slopes), -1, d, d)
     times = time_axis(slopes.index) if dated else np.arange(len(slopes))

@@ -1,5 +1,6 @@
 """Simulating a fitted autoregression, in standardised units, with or without refitting it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import add
@@ -14,11 +15,12 @@ from jax.custom_batching import sequential_vmap
 from jaxstat import engine
 from jaxstat.engine.rows import cut, on_cpu
 from jaxstat.frontend.draws import run_draws
+from jaxstat.frontend.forecasts import step_capacity
 from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.padding import pad_weights
 from jaxstat.frontend.runtime import Program
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
-from jaxstat.kernel.autoregression import iterate, regenerate, resample
+from jaxstat.kernel.autoregression import iterate_padded, regenerate, resample
 from jaxstat.kernel.baseline import Baseline, Errors
 from jaxstat.kernel.estimator.model import Model, Term, evaluate
 from jaxstat.kernel.families import FEW_INPUTS, Stationary
@@ -26,7 +28,7 @@ from jaxstat.kernel.families import FEW_INPUTS, Stationary
 _EXPLODED = 1e8  # standard deviations
 _LIGHT = 1024  # kernel values a step, up to which calls cost more than cache misses
 _LIGHT_BATCH = 1024
-_SLICES = 4  # of the centres. With 16, XLA no longer fuses them.
+_SLICES = 8  # of the centres. With 16, XLA no longer fuses them.
 
 
 class _World(NamedTuple):
@@ -38,6 +40,7 @@ class _World(NamedTuple):
     residuals: Any  # centred, and padded
     n: Any
     state: Any
+    steps: Any
     impulses: Any  # (m, d), each added to the first shock of one copy of the path
 
 
@@ -59,9 +62,9 @@ class Simulator:
         return self.baseline.errors(X[:n], Y[:n], self.residuals[:n])
 
     def skeleton(self, state: np.ndarray, steps: int) -> np.ndarray:
-        shocks = np.zeros((steps, self.residuals.shape[1]))
-        arguments = self.model.terms, self.baseline, state, shocks
-        return self.model.runtime.run(Program.of(_skeleton), *arguments)
+        shocks = np.zeros((step_capacity(steps), self.model.rows.Y.shape[1]))
+        arguments = self.model.terms, self.baseline, state, shocks, np.int32(steps)
+        return self.model.runtime.run(Program.of(_skeleton), *arguments)[:steps]
 
     def paths(
         self,
@@ -76,22 +79,22 @@ class Simulator:
     ) -> np.ndarray:
         """(fits, paths of each, impulses, steps, d). A path that exploded is NaN throughout.
 
-        ``predictive`` paths allow for the baseline's bias and uncertainty.
+        ``predictive`` paths allow for the baseline's ``Errors``.
         """
         model = self.model
         rows = self.model.rows
         size = n_paths * steps * impulses.size
         check_memory(f"{n_paths:,} paths of {steps:,} steps", 3 * size, "Lower n_paths.")
         zeros = np.zeros(rows.Y.shape[1])
-        errors = self.errors if predictive else Errors(zeros, zeros, zeros)
+        errors = self.errors if predictive else Errors(*[zeros] * len(Errors._fields))
         if n_refits is not None:  # refits vary by themselves, but add their bias to this fit's
-            errors = Errors(2 * errors.bias, zeros, zeros)
-        world = _World(
-            model.terms, self.baseline, errors, self.residuals, np.int32(rows.n), state, impulses
-        )
+            errors = errors._replace(bias=2 * errors.bias, slope=zeros, level=zeros)
+        start = state, np.int32(steps), impulses
+        world = _World(model.terms, self.baseline, errors, self.residuals, np.int32(rows.n), *start)
+        horizon = step_capacity(steps)
         width = sum(len(term.coef) for term in model.terms)
         if n_refits is None:
-            program = Program.of(_path, hot=True, steps=steps)
+            program = Program.of(_path, hot=True, horizon=horizon)
             each = width * len(impulses)
             runtime = model.runtime
             if runtime.batch_size is None and each <= _LIGHT:
@@ -106,12 +109,15 @@ class Simulator:
             starts = ~pad_weights(~self.starts, len(rows.X))  # padding restarts, so stays finite
             paths = run_draws(
                 model.runtime,
-                Program.of(_refitted_paths, hot=True, steps=steps, n_paths=-(-n_paths // n_refits)),
+                Program.of(
+                    _refitted_paths, hot=rows.hot, horizon=horizon, n_paths=-(-n_paths // n_refits)
+                ),
                 key,
                 n_refits,
                 (world, systems, starts),
                 floats_each=width * len(rows.X),
             )
+        paths = paths[..., :steps, :]
         exploded = ~(np.abs(paths) < _EXPLODED).all((2, 3, 4))
         if (~exploded).sum() < min(2, exploded.size):
             raise ValueError("The paths explode. Use a bounded kernel, or a larger alpha.")
@@ -129,21 +135,28 @@ def _predict(terms: list[Term], baseline: Baseline, X: Any) -> Any:
     return baseline(X) + evaluate(terms, X)
 
 
-def _skeleton(terms: list[Term], baseline: Baseline, state: Any, shocks: Any) -> Any:
-    return iterate(partial(_predict, terms, baseline), state, shocks)
+def _skeleton(terms: list[Term], baseline: Baseline, state: Any, shocks: Any, steps: Any) -> Any:
+    predict = partial(_predict, terms, baseline)
+    return iterate_padded(predict, predict, state, shocks, steps)
 
 
-def _path(key: Any, world: _World, *, steps: int) -> Any:
-    shocks_key, baseline_key = jax.random.split(key)
-    shocks = resample(shocks_key, world.residuals, steps, world.n)
-    baseline = world.baseline.draw(baseline_key, world.errors)
+def _path(key: Any, world: _World, *, horizon: int) -> Any:
+    shocks_key, variant_key = jax.random.split(key)
+    baseline, kernel_factor, shock_factor = world.baseline.draw(variant_key, world.errors)
+    shocks = shock_factor * resample(shocks_key, world.residuals, horizon, world.n)
 
-    def predict(X: Any) -> Any:
-        return reduce(add, (_folded(term, X) for term in world.terms), baseline(X))
+    def predict(evaluate: Callable, X: Any) -> Any:
+        return baseline(X) + kernel_factor * evaluate(world.terms, X)
 
-    return jax.vmap(lambda impulse: iterate(predict, world.state, shocks.at[0].add(impulse)))(
-        world.impulses
-    )
+    def after(impulse: Any) -> Any:
+        predictors = partial(predict, evaluate), partial(predict, _evaluate_folded)
+        return iterate_padded(*predictors, world.state, shocks.at[0].add(impulse), world.steps)
+
+    return jax.vmap(after)(world.impulses)
+
+
+def _evaluate_folded(terms: list[Term], X: Any) -> Any:
+    return reduce(add, (_folded(term, X) for term in terms))
 
 
 def _folded(term: Term, X: Any) -> Any:
@@ -172,7 +185,7 @@ def _coefficients(space: Any, alpha: Any, Y: Any) -> Any:
 
 
 def _refitted_paths(
-    key: Any, world: _World, systems: list, starts: Any, *, steps: int, n_paths: int
+    key: Any, world: _World, systems: list, starts: Any, *, horizon: int, n_paths: int
 ) -> Any:
     """Refit to new series from the model, and run paths from the observed state."""
     series_key, paths_key = jax.random.split(key)
@@ -187,4 +200,6 @@ def _refitted_paths(
         space = old.with_rows(X, old.weights)
         terms.append(Term(space.basis, solve(space, alpha, Y - baseline(X)) * is_target))
     refitted = world._replace(terms=terms, baseline=baseline)
-    return engine.draws(partial(_path, world=refitted, steps=steps), paths_key, jnp.arange(n_paths))
+    return engine.draws(
+        partial(_path, world=refitted, horizon=horizon), paths_key, jnp.arange(n_paths)
+    )

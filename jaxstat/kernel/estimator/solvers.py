@@ -18,6 +18,7 @@ FEWEST_CENTRES = 128
 _MOST_CENTRES = 2048  # by default, with a given penalty
 _PRIMAL_COPIES = 6  # square matrices alive at once
 _EIGEN_COPIES = 4
+_HOT_ROWS = 4000
 
 
 class Rows(NamedTuple):
@@ -27,6 +28,11 @@ class Rows(NamedTuple):
     Y: np.ndarray
     weights: np.ndarray
     n: int
+
+    @property
+    def hot(self) -> bool:
+        """Whether there are enough for it to pay to compile slowly."""
+        return self.n > _HOT_ROWS
 
     def padded(self, dual: bool) -> "Rows":
         """A dual fit costs n³, so its sizes lie closer together than the usual ones."""

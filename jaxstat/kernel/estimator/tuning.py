@@ -12,7 +12,7 @@ from jaxstat.frontend.runtime import Program
 from jaxstat.kernel.estimator.solvers import FEWEST_CENTRES, Rows, Solver, make_space
 from jaxstat.kernel.kernels import Kernel
 from jaxstat.kernel.spaces import Dual
-from jaxstat.kernel.validation import Folds, fold_path, forward_path, loo_path
+from jaxstat.kernel.validation import Folds, fold_path, forward_path, loo_path, partition_path
 
 _GRID = np.logspace(-8, 0, 25)  # times the trace of the kernel matrix
 _FORWARD_FOLDS = 5
@@ -170,9 +170,11 @@ def _score_path(
     elif kind == "forward":
         masks = _expanding_folds(n, cumulative=dual)
         kind = "folds" if dual else "expanding"
-    if masks is not None:
+    if kind == "folds" and dual and (held_out := _held_out(masks, len(X))) is not None:
+        kind, masks = "partition", held_out
+    elif masks is not None:
         masks = np.pad(masks, [(0, 0)] * (np.ndim(masks) - 1) + [(0, len(X) - n)])
-    program = Program.of(_path, hot=True, dual=dual, kind=kind)
+    program = Program.of(_path, hot=candidate.rows.hot, dual=dual, kind=kind)
     errors, left_out = run(
         program, kernel, X, Y, weights, candidate.centres, candidate.alphas, masks
     )
@@ -184,13 +186,14 @@ def _descend_exactly(solver: Solver, candidate: Candidate) -> None:
     """Walk downhill from the low-rank optimum: a few factorisations, not an eigendecomposition."""
     X, Y, weights, _ = candidate.rows.padded(dual=True)
     space = Dual.of(candidate.kernel, X, weights)
+    program = Program.of(_loo_error, hot=candidate.rows.hot)
     errors = np.full_like(candidate.errors, np.nan)
     tried: set[int] = set()
     wanted = set(candidate.best[candidate.targets])
     while wanted:
         for place in wanted:
             alpha = candidate.alphas[place]
-            errors[place] = solver.runtime.run(Program.of(_loo_error, hot=True), space, Y, alpha)
+            errors[place] = solver.runtime.run(program, space, Y, alpha)
         tried |= wanted
         candidate.record(errors)
         near = candidate.best[candidate.targets] + np.array([[-1], [0], [1]])
@@ -203,6 +206,20 @@ def _expanding_folds(n: int, cumulative: bool) -> Folds:
     edges = np.r_[0, np.linspace(n // 2, n, _FORWARD_FOLDS + 1).astype(int)][:, None]
     blocks = (edges[:-1] <= np.arange(n)) & (np.arange(n) < edges[1:])
     return Folds(np.arange(n) < edges[1:-1] if cumulative else blocks[:-1], blocks[1:])
+
+
+def _held_out(folds: Folds, size: int) -> np.ndarray | None:
+    """Each fold's test rows, padded with −1, if they are about an equal share and all the others
+    train. ``size`` is the padded number of rows, so that few shapes compile.
+    """
+    width = size // len(folds.test) + 1
+    is_split = folds.test + folds.train == 1  # which count how often a row is listed
+    if not is_split.all() or folds.test.sum(1).max() > width:
+        return None
+    held_out = np.full((len(folds.test), width), -1, np.int32)
+    for rows, test in zip(held_out, folds.test, strict=True):
+        rows[: np.count_nonzero(test)] = np.flatnonzero(test)
+    return held_out
 
 
 def _trace(kernel: Kernel, X: Any, weights: Any) -> Any:
@@ -226,6 +243,8 @@ def _path(
         errors = loo_path(space, Y, alphas)
     elif kind == "forward":
         errors = forward_path(space, Y, alphas, masks)
+    elif kind == "partition":
+        errors = partition_path(space, Y, alphas, masks)
     else:
         errors = fold_path(space, Y, alphas, Folds(*masks), expanding=kind == "expanding")
     return errors, 0.0 if centres is None else space.left_out()

@@ -168,7 +168,7 @@ class KernelVAR(Forecaster):
         """
         lagged = self._lagged(series)
         scale = self._outputs.scale
-        slopes = self._model.in_chunks(Program.of(_slopes, hot=True), lagged.rows.X)
+        slopes = self._model.in_chunks(Program.of(_slopes, hot=lagged.rows.hot), lagged.rows.X)
         slopes[:, 0] += np.diag(self._simulator.baseline.slope)
         columns = product_index(
             range(1, self.lags_ + 1),
@@ -191,8 +191,7 @@ class KernelVAR(Forecaster):
     def plot_lag_matrices(self, series: Any = None) -> Any:
         """Each slope over time. Returns the axes."""
         slopes = self.lag_matrices(series)
-        dated = isinstance(slopes.index, pd.DatetimeIndex | pd.PeriodIndex)
-        return plots.plot_slopes(slopes, self._targets, dated)
+        return plots.plot_slopes(slopes, self._targets)
 
     def _lagged(self, series: Any) -> Lagged:
         return self._history(series).lagged(self.lags_, self._outputs, least=1)
