@@ -78,9 +78,9 @@ def error_interval(
     ridge = np.array([penalty * (place != scaling.constant) for place in range(len(sample.names))])
     rows, labels = scaling.apply(sample.matrix, padded=True), pad_rows(sample.y)
     size = capacity(max(n, _LEAST_PADDED))
-    padded = [pad_rows(part, size) if len(part) < size else part for part in (rows, labels)]
-    real = pad_weights(np.ones(n), size)
-    coef, _, status = runtime.run(Program.of(_fit, loss=loss), *padded, real, ridge)
+    padded = pad_rows(rows, size), pad_rows(labels, size), pad_weights(np.ones(n), size)
+    program = Program.of(_fit, cold=size == capacity(_LEAST_PADDED), loss=loss)
+    coef, _, status = runtime.run(program, *padded, ridge)
     if status != Status.CONVERGED:
         raise ValueError(
             f"The classifier did not converge with a penalty of {penalty:g}. Raise it."
