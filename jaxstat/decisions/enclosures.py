@@ -33,7 +33,13 @@ def rounding(*terms: Array) -> Array:
 
 def times(a: Any, b: Any) -> Array:
     """The product, where zero times an infinite end is zero."""
-    return jnp.where(((a == 0) & jnp.isinf(b)) | ((b == 0) & jnp.isinf(a)), 0, a * b)
+    product = a * b
+    return jnp.where(jnp.isnan(product) & ~jnp.isnan(a + b), 0, product)
+
+
+def greatest(x: Array, axis: int | None = None, initial: Any = -jnp.inf) -> Array:
+    """The maximum, which is NaN if any element is. On large arrays jax 0.10's own skips NaN."""
+    return jnp.where(jnp.isnan(x).any(axis), jnp.nan, x.max(axis, initial=initial))
 
 
 def constant(value: Any, like: Enclosure) -> Enclosure:
@@ -151,8 +157,8 @@ def largest(x: Enclosure, narrow: Callable) -> Enclosure:
 
     line = Enclosure(*map(pick, x))
     others = jax.lax.broadcasted_iota(best.dtype, x.upper.shape, 0) != best
-    excess = jnp.where(others, narrow(add(x, negate(line))).upper, 0).max(0)
-    ends = x.lower.max(0), x.upper.max(0)
+    excess = greatest(jnp.where(others, narrow(add(x, negate(line))).upper, 0), 0)
+    ends = greatest(x.lower, 0), greatest(x.upper, 0)
     return curved(line, (0, excess), ends, x.bends.sum(0).at[..., 0].add(1))
 
 

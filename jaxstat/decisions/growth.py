@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxstat.decisions.enclosures import Enclosure, scale
+from jaxstat.decisions.enclosures import Enclosure, greatest, scale
 from jaxstat.decisions.interpreter import Step, interpret, varies
 from jaxstat.decisions.regions import Cell
 from jaxstat.decisions.rules import MOVES, Rules
@@ -54,14 +54,14 @@ class _Growth:
     def _line(self, x: Enclosure) -> tuple[Array, Array]:
         """(p, q) such that |x| ≤ p + qρ."""
         offset = jnp.abs(x.middle + x.slope @ self.shift) + x.radius
-        return offset.max(initial=0), (jnp.abs(x.slope) @ self.units).max(initial=0)
+        return greatest(offset, initial=0), greatest(jnp.abs(x.slope) @ self.units, initial=0)
 
     def _derive(self, step: Step, given: tuple) -> Any:
         inputs = list(map(self.fact, given))
         (x, first), (y, last) = inputs[0], inputs[-1]
         log_count = jnp.log(1.0 + sum(one.enclosure.lower.size for one in inputs))
         if step.name in _NO_LARGER:
-            return jnp.stack([one.growth for one in inputs]).max(0, initial=0).at[0].add(log_count)
+            return greatest(jnp.stack([one.growth for one in inputs]), 0, 0).at[0].add(log_count)
         match step.name:
             case "mul":
                 return first + last
@@ -80,7 +80,7 @@ class _Growth:
                 usable = (y.lower == y.upper).all() & (y.lower.min() >= 0)
                 return jnp.where(usable, jnp.maximum(first, 0) * y.upper.max(), jnp.inf)
             case "log" | "log1p":  # |log z| ≤ z + 1 / z
-                inverse = 1 / jnp.abs(x.lower.min() + (step.name == "log1p"))
+                inverse = 1 / jnp.abs(-greatest(-x.lower) + (step.name == "log1p"))
                 return jnp.maximum(first, 0).at[0].add(jnp.log(2 + inverse))
             case "exp" | "exp2" | "expm1" | "sinh" | "cosh":
                 offset, rate = self._line(x)
@@ -91,7 +91,7 @@ class _Growth:
 
 def _bounded(x: Enclosure) -> Array:
     least = jnp.finfo(x.lower.dtype).tiny
-    size = jnp.maximum(jnp.abs(x.lower), jnp.abs(x.upper)).max(initial=least)
+    size = greatest(jnp.maximum(jnp.abs(x.lower), jnp.abs(x.upper)), initial=least)
     return jnp.stack([jnp.log(size), 0, 0])
 
 

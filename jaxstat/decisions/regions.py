@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxstat.decisions.enclosures import Enclosure, rounding, times
+from jaxstat.decisions.enclosures import Enclosure, greatest, rounding, times
 
 _LOG_STEPS = 20  # how far either way the search for a multiplier goes
 
@@ -59,11 +59,11 @@ class Hull(NamedTuple):
 
     def extent(self, slope: Array) -> tuple[Array, Array]:
         heights = slope @ (self.vertices - self.centre).T
-        return heights.min(-1), heights.max(-1)
+        return -greatest(-heights, -1), greatest(heights, -1)
 
     def summit(self, slope: Array) -> tuple[Array, Array]:
         heights = (self.vertices - self.centre) @ slope
-        return heights.max(), self.vertices[heights.argmax()]
+        return greatest(heights), self.vertices[heights.argmax()]
 
 
 class Ball(NamedTuple):

@@ -8,10 +8,12 @@ from jax import Array
 
 from jaxstat.decisions.enclosures import rounding
 from jaxstat.decisions.interpreter import interpret
-from jaxstat.decisions.regions import Ball, Region, direction
+from jaxstat.decisions.regions import Ball, Region
 from jaxstat.decisions.rules import Rules
 from jaxstat.decisions.tangents import SMOOTH, climb, tangent_bound
 from jaxstat.engine.precision import full_precision
+
+_OFF_CENTRE = 1e-6  # where to start climbing, since the gradient at the centre is often zero
 
 
 class Supremum(NamedTuple):
@@ -47,9 +49,10 @@ def supremum(
     defined = ~jnp.isnan(result.lower) & ~jnp.isnan(result.upper)
     height = jnp.where(defined & finite.all() & ~jnp.isnan(height), height, jnp.inf)
     upper = jnp.where(height < result.upper, jnp.maximum(height, result.lower), result.upper)
+    upper = jnp.where(defined, upper, jnp.inf)
     if isinstance(region, Ball) and rules.curved and rules.names <= SMOOTH:
-        top = climb(function, region, direction(slope))
-        summit, upper = region.place(top), jnp.minimum(upper, tangent_bound(function, region, top))
+        top = climb(function, region, jnp.full_like(slope, _OFF_CENTRE))
+        summit, upper = region.place(top), tangent_bound(function, region, top)
 
     curvature = jnp.zeros_like(result.slope)
     for x in {id(x): x for x in rules.curved}.values():
@@ -57,7 +60,7 @@ def supremum(
         curvature += jnp.nan_to_num(sizes / sizes.sum())
     points = summit, region.centre
     return Supremum(
-        jnp.where(defined, upper, jnp.inf),
+        upper,
         jnp.stack(points),
         jnp.stack(list(map(function, points))),
         defined & (result.bends[1] == 0),

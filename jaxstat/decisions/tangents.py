@@ -1,7 +1,7 @@
 """A smooth function on a ball, between two paraboloids that touch it at one point.
 
-A chord's error is nowhere zero, so a proof by chords must cut the ball up. A paraboloid that touches
-at a local maximum proves it global in one pass, if the function bends less than the ball does.
+A chord's error is nowhere zero, so a proof by chords must cut the ball up. A paraboloid through a
+local maximum proves it global in one pass, if the function bends less than the ball does.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from jaxstat.decisions import curves
 from jaxstat.decisions import enclosures as arithmetic
 from jaxstat.decisions.enclosures import Enclosure, rounding
 from jaxstat.decisions.interpreter import interpret
-from jaxstat.decisions.regions import Ball, length
+from jaxstat.decisions.regions import Ball, direction, length
 from jaxstat.decisions.rules import MOVES, Rules
 from jaxstat.engine.precision import epsilon
 
@@ -32,8 +32,8 @@ _MOST_STEPS = 30
 def uphill(function: Callable, ball: Ball, u: Array) -> Array:
     """The direction of the gradient at u, or u itself if there is none."""
     slope = jax.grad(lambda u: function(ball.place(u)))(u)
-    unit = lax.stop_gradient(slope / jnp.linalg.norm(slope))
-    return jnp.where(jnp.isfinite(unit).all(), unit, u)
+    unit = lax.stop_gradient(direction(slope))
+    return jnp.where(unit @ unit > 0, unit, u)
 
 
 def climb(function: Callable, ball: Ball, start: Array) -> Array:
@@ -59,7 +59,8 @@ def tangent_bound(function: Callable, ball: Ball, anchor: Array) -> Array:
     slope, bend = x.slope[:-1], jnp.maximum(x.slope[-1] + x.radius, 0) / 4
     terms = x.middle, bend * (1 + anchor @ anchor), -slope @ anchor
     upper = sum(terms) + length(slope - 2 * bend * anchor) + rounding(*terms, x.radius)
-    return jnp.where(jnp.isfinite(upper) & ~jnp.isnan(x.lower + x.upper), upper, jnp.inf)
+    upper = jnp.where(jnp.isfinite(upper) & (upper < x.upper), upper, x.upper)
+    return jnp.where(jnp.isnan(x.lower) | jnp.isnan(x.upper), jnp.inf, upper)
 
 
 class _Lifted(NamedTuple):

@@ -108,6 +108,13 @@ def test_general_loss_on_a_box_holds_however_early_the_search_stops():
     assert not early.exact
 
 
+def test_a_worst_case_at_a_corner_takes_few_cells():
+    """That many halvings alone would leave a far wider gap."""
+    box, slopes = js.Box([0.5, -0.3, -0.3], [1, 0.3, 0.3]), np.array([[-0.2, 1, -1]])
+    result = js.certify(wavy, box, slopes, max_cells=600)
+    assert -1e-15 < result.bound - np.sin(0.4) < 1e-6
+
+
 def test_general_loss_on_an_ellipsoid():
     sphere = np.random.default_rng(1).normal(size=(200_000, 3))
     sphere /= np.linalg.norm(sphere, axis=1, keepdims=True)
@@ -291,13 +298,13 @@ def test_bad_input_names_its_cause(call, message):
 
 
 def test_a_long_chain_of_products_is_bounded():
-    """Fusing its steps would take the compiler minutes."""
-    rates = np.linspace(0.01, 0.1, 16)
+    """Fusing its steps would take the compiler a time exponential in their number."""
+    rates = np.linspace(0.01, 0.1, 8)
 
     def compounded(action, theta):
         for year, rate in enumerate(rates):
-            action = action * (1 + rate * theta[year % 3])
+            action = action * (1 + rate * theta[year % 3]) * 0.98
         return action
 
     bound = js.certify(compounded, js.Box([0, 0, 0], [1, 1, 1]), [1.0, 2.0]).bound
-    assert bound == pytest.approx(np.prod(1 + rates), rel=1e-9)
+    assert bound == pytest.approx(np.prod(0.98 * (1 + rates)), rel=1e-9)

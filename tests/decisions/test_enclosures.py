@@ -10,6 +10,7 @@ from jax import lax
 from jax.scipy import special
 
 from jaxstat import decisions
+from jaxstat.decisions.enclosures import greatest
 from jaxstat.decisions.growth import growth
 from jaxstat.decisions.interpreter import interpret
 from jaxstat.decisions.rules import Rules
@@ -115,6 +116,18 @@ def test_slopes_and_widths_whose_squares_underflow():
     bound = jax.jit(lambda f, region: decisions.supremum(f, region).upper, static_argnums=0)
     assert np.sqrt(2) <= bound(function, ball) < 2.2
     assert 0.75 <= bound(root, cell) < 2
+
+
+def test_a_maximum_keeps_a_term_that_may_be_undefined():
+    """One of many terms reaches 20, but its ends cannot rule out a pole on so wide a cell."""
+    marked = np.arange(10_000) == 777
+
+    def function(theta):
+        return (1 / (1 + marked * (theta**2 - theta - 0.7))).max()
+
+    bound = jax.jit(lambda cell: decisions.supremum(function, cell).upper)
+    assert bound(decisions.Cell(np.zeros(1), np.full(1, 1.7))) >= 20
+    assert np.isnan(jax.jit(greatest)(np.where(marked, np.nan, 1)))
 
 
 def test_affine_part_holds_every_value_and_is_of_second_order(sampled):

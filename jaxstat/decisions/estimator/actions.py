@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import optimize
 
 from jaxstat.decisions.estimator.objective import Objective
-from jaxstat.decisions.estimator.search import Effort, WorstCases
+from jaxstat.decisions.estimator.search import ROUNDING, Effort, WorstCases
 from jaxstat.decisions.estimator.sets import Box, label_at, read_points
 from jaxstat.frontend.options import check_count
 
@@ -72,7 +72,8 @@ class Continuous(NamedTuple):
         finite = np.sort(found.attained[np.isfinite(found.attained)])
         unit = (np.ptp(finite[: len(finite) // 2 + 1]) or 1) if len(finite) else 1
         for _ in range(_MOST_EXCHANGES if np.isfinite(record.attained) else 0):
-            trial, floor = self._minimise(objective, scenarios, best, record.attained, unit)
+            scale = record.attained, unit, max(effort.tolerance / 1000, ROUNDING)
+            trial, floor = self._minimise(objective, scenarios, best, *scale)
             new = jax.tree.map(itemgetter(0), worst(trial[None], quick))
             if (new.upper, new.attained) < (record.upper, record.attained):
                 best, record = trial, new
@@ -91,6 +92,7 @@ class Continuous(NamedTuple):
         start: np.ndarray,
         level: float,
         unit: float,
+        tolerance: float,
     ) -> tuple[np.ndarray, float]:
         """A local minimiser of the largest loss over the scenarios, and that loss."""
         lower, width = self.box.lower, self.box.upper - self.box.lower
@@ -117,7 +119,7 @@ class Continuous(NamedTuple):
                 "fun": lambda x: margins(*x)[0],
                 "jac": lambda x: margins(*x)[1],
             },
-            options={"ftol": 1e-12, "maxiter": 50},
+            options={"ftol": tolerance, "maxiter": 50},
         )
         x = result.x if np.isfinite(result.x).all() else x
         return action(x), level + unit * (x[-1] - margins(*x)[0].min())

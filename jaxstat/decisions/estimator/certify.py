@@ -11,6 +11,7 @@ from jaxstat.decisions.estimator.fits import set_of
 from jaxstat.decisions.estimator.objective import Objective
 from jaxstat.decisions.estimator.sets import ParameterSet, read_mask
 from jaxstat.decisions.minimax import decide
+from jaxstat.frontend.cores import on_cores
 from jaxstat.frontend.options import check_level
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.warnings import warn
@@ -99,7 +100,8 @@ def _from_table(loss: Any, mask: Any, actions: Any, max_loss: float) -> dict[str
         return _without_parameters(Listed(losses, labels), max_loss)
     places, rows = np.flatnonzero(inside), max(1, _FLOATS_IN_CACHE // len(columns))
     blocks = np.array_split(losses, -(-len(losses) // rows))
-    decision = decide(np.concatenate([block.take(places, 1).max(1) for block in blocks]))
+    worst = on_cores(lambda block: block.take(places, 1).max(1), blocks, len(blocks) // 4)
+    decision = decide(np.concatenate(worst))
     if not decision.bound > -np.inf:
         raise ValueError(
             f"loss is NaN or −inf inside the set, in the row {labels[decision.action]!r}."

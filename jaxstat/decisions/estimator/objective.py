@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, Literal, jaxprs_in_params, subjaxprs
 
 from jaxstat.decisions.estimator.sets import ParameterSet
 from jaxstat.decisions.interpreter import Unsupported
@@ -23,6 +23,7 @@ LIGHT_BATCH = 1024  # for losses so cheap that a call into JAX costs more than a
 _MANY_ACTIONS = 2000  # for which it pays to compile a program whose actions share one region
 _FEW_POINTS = 16
 _FLOATS_IN_CACHE, _FLOATS_AT_ONCE = 100_000, 4_000_000
+_HOT_FLOATS = 2000  # for one item; a smaller loss runs as fast when compiled quickly
 _DEEPEST_FUSED = 12
 _PLAIN = {*MOVES, "add", "sub", "neg", "convert_element_type", "stop_gradient"}
 
@@ -70,24 +71,32 @@ class Objective:
 
         how = f"as loss(action, θ), with shapes {action.shape} and {space.shape}"
         with runtime.active(), blamed("loss", how):
-            self._traced = Traced(flat, action, np.zeros(space.size), differentiable=False)
+            self._traced = Traced(
+                flat, action, np.zeros(space.size), differentiable=False, literal=True
+            )
         self._runtime, self._logs, self._depth = runtime, logs, _depth(self._traced.jaxpr)
         self.floats = max([4 * space.size, *(x.size for x in self._traced.captured)])
+        self._widest, self._n_parameters = _widest(self._traced.jaxpr), space.size
+
+    def _floats_each(self, times: int) -> int:
+        """The busiest array of a job: that many evaluations, or a step's slope in θ."""
+        return max(times * self.floats, self._widest * max(times, self._n_parameters))
 
     def is_light(self, times: int) -> bool:
         """Whether to take large batches, for a job of that many evaluations of the loss."""
-        fits = times * self.floats * LIGHT_BATCH < _FLOATS_IN_CACHE
+        fits = self._floats_each(times) * LIGHT_BATCH < _FLOATS_IN_CACHE
         return fits and self._runtime.batch_size is None
 
     def each(
         self, then: Program, items: Any, args: tuple, times: int = 4, batch_size: int | None = None
     ) -> Any:
         """Stack ``then(loss, item, *args)`` over (action, item) pairs."""
-        program = Program.of(_at_action, hot=True, loss=self._traced, then=then)
+        hot = self._floats_each(times) >= _HOT_FLOATS
+        program = Program.of(_at_action, hot=hot, loss=self._traced, then=then)
         program = program._replace(fused=self._depth <= _DEEPEST_FUSED)
         batch_size = batch_size or (LIGHT_BATCH if self.is_light(times) else None)
         runtime = self._runtime.replace(batch_size=self._runtime.batch_size or batch_size)
-        args, floats = (self._traced.captured, *args), times * self.floats
+        args, floats = (self._traced.captured, *args), self._floats_each(times)
         try:
             return run_each(runtime, program, items, args, floats_each=floats, label="cells")
         except Unsupported as error:
@@ -98,7 +107,7 @@ class Objective:
         shared, batch_size = partition.shared, None
         if len(actions) >= _MANY_ACTIONS and all(len(x) == 1 for x in cells):
             shared, cells = (*shared, *(x[0] for x in cells)), ()
-            if capacity(len(actions)) * self.floats <= _FLOATS_AT_ONCE:
+            if capacity(len(actions)) * self._floats_each(1) <= _FLOATS_AT_ONCE:
                 batch_size = capacity(len(actions))
         items = actions, repeated(cells, len(actions))
         then = Program.of(_bounds, kind=partition.kind, logs=self._logs)
@@ -130,6 +139,12 @@ class Objective:
                 f"loss is {fault} for the action {actions[row]} at θ = {points[row]}, "
                 "which is in the set."
             )
+
+
+def _widest(jaxpr: Jaxpr) -> int:
+    """The size of the largest array that the program makes."""
+    sizes = [getattr(x.aval, "size", 1) for step in jaxpr.eqns for x in step.outvars]
+    return max([1, *sizes, *map(_widest, subjaxprs(jaxpr))])
 
 
 def _depth(jaxpr: Jaxpr) -> int:
@@ -168,7 +183,8 @@ def _largest(loss: Callable, _: tuple, points: jax.Array, *, logs: bool) -> Any:
 def _worst(values: jax.Array, logs: bool) -> tuple[jax.Array, jax.Array]:
     """The largest value and its place, unless one is faulty. Then it is that one, as NaN."""
     values = values if logs else jnp.where(values == -jnp.inf, jnp.nan, values)
-    return values.max(), values.argmax()
+    place = values.argmax()
+    return values[place], place
 
 
 def _with_slopes(action: jax.Array, points: jax.Array, captured: list, *, loss: Traced) -> Any:

@@ -116,7 +116,9 @@ class Balls(Partition):
         if self.n_mirrors:
             floats = 6 * len(actions) * len(self.units) ** 2
             check_memory("Searching this ellipsoid", floats, "Use fewer actions or parameters.")
-            slopes = objective.each(Program.of(_slopes), (actions, ()), self.shared, 2 * ones.shape[1])
+            slopes = objective.each(
+                Program.of(_slopes), (actions, ()), self.shared, 2 * ones.shape[1]
+            )
             pole, rest = slopes[:, :1], slopes[:, 1:]
             others = np.linalg.svd(rest - rest @ pole.mT * pole, full_matrices=False).Vh
             axes = np.concatenate([pole, others], 1)[:, : self.n_mirrors]
