@@ -48,7 +48,7 @@ class Bootstrap(Report):
     _contributions: Callable[[], np.ndarray]  # (rows, m), for BCa and studentised intervals
     _draw_stderr: Callable[[int], np.ndarray] | None  # of the first draws, if they are refits
     _: KW_ONLY
-    _first: Callable[[int], np.ndarray] | None = None  # the first draws, however many are asked for
+    _first: Callable[[int], np.ndarray]  # the first draws, however many are asked for
 
     def __post_init__(self) -> None:
         self._solved = np.isfinite(self.draws.to_numpy()).all(1)
@@ -78,7 +78,6 @@ class Bootstrap(Report):
 
     def extend(self, n_draws: int) -> Self:
         """A result with ``n_draws`` more draws, as if they had been asked for at the start."""
-        assert self._first is not None
         values = self._first(more_draws(len(self.draws), n_draws, self.draws.shape[1]))
         return replace(self, draws=pd.DataFrame(values, columns=self.draws.columns))
 

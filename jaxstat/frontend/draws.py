@@ -75,7 +75,9 @@ def run_each(
         threads = int(_CPU_BUDGET[1] / 8 / batch_size / (floats_each + floats_kept + 1))
 
         def locally(items: Any) -> Any:
-            with progress_bar(runtime.progress, len(jax.tree.leaves(items)[0]), label) as bar:
+            n_items = len(jax.tree.leaves(items)[0])
+            progress = runtime.progress if n_items > batch_size else bool(runtime.progress)
+            with progress_bar(progress, n_items, label) as bar:
                 return in_batches(runtime, program, items, args, batch_size, threads, bar.update)
 
         with runtime.active():

@@ -22,7 +22,7 @@ MAXIMIN_DATA = regression_designs.linear(np.eye(3) + 0.2, (1, 1, 1), n=200, n_ta
 
 def drawn(draws):
     return Bootstrap(
-        pd.Series(0.0, NAMES), pd.DataFrame(draws, columns=NAMES), Scheme(), None, None
+        pd.Series(0.0, NAMES), pd.DataFrame(draws, columns=NAMES), Scheme(), None, None, _first=None
     )
 
 
