@@ -22,7 +22,7 @@ class Outlook(NamedTuple):
     state: State
     state_slopes: State  # each (parameters but ν, lags)
     score_bias: Array  # the covariance times this is by how much the estimates are too small
-    nu_power: Array  # about that to which the information on μ is proportional
+    nu_power: Array  # the information on μ is about proportional to ν to this power
 
     @classmethod
     def of(cls, problem: Problem, working: Array, length: Array) -> "Outlook":

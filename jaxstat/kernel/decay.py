@@ -17,7 +17,7 @@ _BIAS, _MANTISSA_BITS = 1023, 52
 # (2^r − 1) / r for |r| ≤ 1/2: Taylor's series, cut short where a Chebyshev series reaches rounding
 _SERIES = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
 _CUT = _SERIES.convert([-0.5, 0.5], Chebyshev).truncate(10).convert(kind=Polynomial)
-_COEFFICIENTS = [1.0, *_CUT.coef.tolist()]
+_COEFFICIENTS = [1.0, *_CUT.coef.astype(float).tolist()]
 
 
 @jax.custom_jvp

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 from benchmarks.garma_coverage import paper_table
 from jaxstat import GARMA, ConvergenceWarning, DataWarning
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.garma.estimator import batches, programs
 from tests.garma.plain import RAIN, TRUTH, VOLUME, N, X, Y
-from tests.helpers import run_python
 
 
 def test_the_papers_simulation_table():
@@ -119,27 +119,17 @@ def test_the_bootstrap_replaces_series_that_collapse():
         GARMA(fixed={"phi1": 0.99, "nu": 5}).fit(Y, X).bootstrap(40)
 
 
-SHARDED = """
-import jax
-jax.config.update("jax_num_cpu_devices", 2)
-jax.config.update("jax_disable_most_optimizations", True)
-import jaxstat
-model = jaxstat.MARMA((1, 0), device="cpu", batch_size=2)
-fits = model.fit_many(model.simulate(50, params=[0.3, 0.3], n_series=5, random_state=0))
-print(len(fits.devices), *fits.params.to_numpy().ravel())
-"""
-
-
 def test_sharding_and_the_two_passes_of_a_gpu_change_nothing(monkeypatch):
     model = GARMA((1, 0), "matsuoka")
     series = model.simulate(50, params=[0.3, 0.3], n_series=5, random_state=0)
+    sharded = clone(model).set_params(device="cpu", batch_size=2).fit_many(series)
+    assert len(sharded.devices) == 4
     monkeypatch.setattr(Runtime, "on_cpu", False)
     monkeypatch.setattr(programs, "on_cpu", lambda: False)
     monkeypatch.setattr(batches, "_FIRST_PASS_STEPS", 2)
     fits = model.set_params(batch_size=2).fit_many(series)
     assert fits.converged.all()
-    printed = np.array(run_python("-c", SHARDED).split(), float)
-    assert_allclose(printed, [2, *fits.params.to_numpy().ravel()], 1e-9)
+    assert_allclose(sharded.params, fits.params, 1e-9)
 
 
 def test_separate_series_meet_their_own_rows_of_x():

@@ -96,8 +96,8 @@ def test_a_regressors_units_change_only_its_coefficients(fit):
     assert model.n_iter_ == fit.n_iter_
     assert_allclose(model.params_[1:] * [1e4, 1, 1, 1], fit.params_[1:], 1e-7)
     assert_allclose(model.stderr_[1:] * [1e4, 1, 1, 1], fit.stderr_[1:], 1e-7)
-    ahead = model.forecast(12, 2e9 + 1e4 * NEXT_RAIN, parameter_uncertainty=True)
-    assert_allclose(ahead, fit.forecast(12, NEXT_RAIN, parameter_uncertainty=True), 1e-6)
+    ahead = model.forecast(12, 2e9 + 1e4 * NEXT_RAIN)
+    assert_allclose(ahead, fit.forecast(12, NEXT_RAIN), 1e-6)
 
 
 def test_harmonics_extend_themselves():

@@ -13,7 +13,6 @@ from statsmodels.tsa.api import VAR
 
 from jaxstat import ConvergenceWarning, DataWarning, KernelVAR, kernel
 from jaxstat.kernel import designs
-from tests.helpers import run_python
 from tests.kernel.data import SERIES
 
 STANDARD = ((SERIES - SERIES.mean()) / SERIES.std(ddof=0)).to_numpy()
@@ -213,13 +212,7 @@ def test_bad_series_are_named(series, message):
 
 
 def test_sharded_paths_equal_those_of_one_device():
-    script = """
-import jax, numpy as np, jaxstat
-jax.config.update("jax_num_cpu_devices", 2)
-series = np.random.default_rng(0).normal(size=(60, 2))
-options = {"batch_size": 3}, {"device": "cpu:0"}
-models = (jaxstat.KernelVAR(gamma=1, alpha=1, **x) for x in options)
-a, b = (model.fit(series).simulate(2, n_paths=10, random_state=0) for model in models)
-print(np.abs(a - b).max())
-"""
-    assert float(run_python("-c", script)) < 1e-12
+    sharded = clone(FIXED).set_params(device="cpu", batch_size=3).fit(SERIES)
+    assert len(sharded.devices_) == 4
+    a, b = (x.simulate(2, n_paths=20, random_state=0) for x in (sharded, clone(FIXED).fit(SERIES)))
+    assert_allclose(a, b, 1e-12)

@@ -68,8 +68,10 @@ class Forecasting(Fitted):
         check_count("steps", steps)
         check_memory(f"{steps:,} steps", 4 * steps * (1 + data.X.shape[1]), "Ask for fewer.")
         index, columns = data.future(steps, X)
-        args = self._spec.model, self.params_, data.sample(self._spec.fixed), pad_steps(columns)
-        mu = self._runtime().run(Program.of(programs.point_forecast), *args)[:steps]
+        sample = data.sample(self._spec.fixed)
+        program = Program.of(programs.point_forecast, cold=sample.is_short)
+        args = self._spec.model, self.params_, sample, pad_steps(columns)
+        mu = self._runtime().run(program, *args)[:steps]
         return pd.Series(data.bounds.from_unit(mu), index, name=data.name)
 
     def crossing_probability(
@@ -115,7 +117,6 @@ class Forecasting(Fitted):
         later = copy(self)
         later.device = self.device  # copying names the devices, as pickling does
         later._data = data
-        later._odds = self._runtime().run(Program.of(simulation.filtered_odds), *args)[
-            : len(data.y)
-        ]
+        program = Program.of(simulation.filtered_odds, cold=sample.is_short)
+        later._odds = self._runtime().run(program, *args)[: len(data.y)]
         return later

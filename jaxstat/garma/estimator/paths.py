@@ -51,7 +51,8 @@ def draw_paths(
 ) -> np.ndarray:
     """(draws, steps) on (0, 1)."""
     working, centre, *_ = origin.approximation
-    outlook = runtime.run(Program.of(programs.outlook), origin.sample, model, working, centre)
+    program = Program.of(programs.outlook, cold=origin.sample.is_short)
+    outlook = runtime.run(program, origin.sample, model, working, centre)
     if origin.uncertain:
         changes = _draw_changes(model, origin, outlook, n_draws, key)
     else:

@@ -17,6 +17,8 @@ from jaxstat.garma.model import Model
 from jaxstat.garma.outlook import Outlook
 from jaxstat.garma.uncertainty import Approximation, Assessment, assess
 
+_SHORT = 6000
+
 
 class Sample(NamedTuple):
     """One padded series on (0, 1), or with a further first axis a batch of them."""
@@ -26,6 +28,11 @@ class Sample(NamedTuple):
     length: Any
     fixed: Any
     x_start: Any = None  # in place of the model's own
+
+    @property
+    def is_short(self) -> bool:
+        """Whether one pass over it takes next to no time, however it is compiled."""
+        return len(self.y) <= _SHORT
 
     def weights(self) -> Array:
         return (jnp.arange(len(self.y)) < self.length).astype(self.y.dtype)

@@ -191,7 +191,7 @@ class Model:
     def _probe(self, kernel: Kernel) -> np.ndarray:
         """The kernel matrix of a few rows."""
         few = self.rows.X[np.linspace(0, self.rows.n - 1, 16).astype(int)]
-        return self.runtime.run(Program.of(_gram), kernel, few)
+        return self.runtime.run(Program.of(_gram, cold=True), kernel, few)
 
     def _add_term(
         self, solver: Solver, candidate: Candidate, targets: np.ndarray, alphas: np.ndarray

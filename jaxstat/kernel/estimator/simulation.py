@@ -64,7 +64,7 @@ class Simulator:
     def skeleton(self, state: np.ndarray, steps: int) -> np.ndarray:
         shocks = np.zeros((step_capacity(steps), self.model.rows.Y.shape[1]))
         arguments = self.model.terms, self.baseline, state, shocks, np.int32(steps)
-        return self.model.runtime.run(Program.of(_skeleton), *arguments)[:steps]
+        return self.model.runtime.run(Program.of(_skeleton, cold=True), *arguments)[:steps]
 
     def paths(
         self,

@@ -161,7 +161,8 @@ def _score_path(
     dual = solver.is_dual(kernel, candidate.rows, candidate.rank)
     X, Y, weights, n = candidate.rows.padded(dual)
     if candidate.alphas is None:
-        candidate.alphas = _GRID * (run(Program.of(_trace), kernel, X, weights) or weights.sum())
+        trace = run(Program.of(_trace, cold=True), kernel, X, weights)
+        candidate.alphas = _GRID * (trace or weights.sum())
 
     kind = validation.kind
     masks: Any = validation.folds
