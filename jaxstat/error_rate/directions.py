@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.precision import epsilon
 from jaxstat.error_rate.classifier import tie_width
 
@@ -14,14 +15,14 @@ def resolution(X: Array) -> float:
 
 def unit(vectors: Array) -> Array:
     """Length 1 along the last axis. Zeros stay zero."""
-    xp = vectors.__array_namespace__()
+    xp = namespace(vectors)
     lengths = xp.linalg.vector_norm(vectors, axis=-1, keepdims=True)
     return vectors / xp.where(lengths > 0, lengths, 1)
 
 
 def whiten(X: Array) -> Array:
     """Unit rows that spread evenly in all directions, though the near rows lie in a thin slab."""
-    xp = X.__array_namespace__()
+    xp = namespace(X)
     left, sizes, _ = xp.linalg.svd(unit(X), full_matrices=False)
     rows = left * (sizes > resolution(X) * sizes[0]) * X.any(1, keepdims=True)
     return xp.pad(unit(rows), [(0, 0), (0, X.shape[1] - len(sizes))])

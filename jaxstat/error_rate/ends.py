@@ -4,20 +4,21 @@ from statistics import NormalDist
 
 from jax import Array
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.draws import rank_of_quantile
 from jaxstat.error_rate.pretest import Draw
 
 
 def bootstrap_ends(error: Array, n: int, least: Array, greatest: Array, tail: float) -> Array:
     """From each draw's bounds on Σ (M − 1)·error. The greatest set the lower end."""
-    xp, rank = least.__array_namespace__(), rank_of_quantile(len(least), tail)
+    xp, rank = namespace(least), rank_of_quantile(len(least), tail)
     excess = xp.stack([xp.sort(greatest)[rank - 1], xp.sort(least)[-rank]])
     return (error - excess / n).clip(0, 1)
 
 
 def normal_ends(error: Array, n: int, tail: float) -> Array:
     half = NormalDist().inv_cdf(1 - tail) * (error * (1 - error) / n) ** 0.5
-    return error.__array_namespace__().stack([error - half, error + half]).clip(0, 1)
+    return namespace(error).stack([error - half, error + half]).clip(0, 1)
 
 
 def out_of_bag_error(draws: Draw) -> Array:
@@ -31,7 +32,7 @@ def guard(ends: Array, error: Array, out_of_bag: Array, n: int, tail: float) -> 
     The bootstrap sees no spread where there are few errors, and it moves the training error by at
     most the share of rows left out, 0.37, however much the classifier overfits.
     """
-    xp, z = ends.__array_namespace__(), NormalDist().inv_cdf(1 - tail)
+    xp, z = namespace(ends), NormalDist().inv_cdf(1 - tail)
     lower = 1 - _wilson_upper(1 - xp.minimum(error, out_of_bag), n, z)
     upper = _wilson_upper(xp.maximum(error, out_of_bag), n, z)
     return xp.stack([xp.minimum(ends[0], lower), xp.maximum(ends[1], upper)]).clip(0, 1)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.resampling import multinomial_counts
 from jaxstat.error_rate.classifier import fit_standardised, is_positive, tie_width
@@ -71,5 +72,5 @@ def resample(
 
 def bounds(draw: Draw, swing: Array) -> tuple[Array, Array]:
     """The least and greatest Σ (M − 1)·error. The refit's own rule is always a candidate."""
-    half = swing.__array_namespace__().maximum(swing / 2, abs(draw.excess - draw.centre))
+    half = namespace(swing).maximum(swing / 2, abs(draw.excess - draw.centre))
     return draw.centre - half, draw.centre + half

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.draws import draws
 from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import full_precision
@@ -19,7 +20,7 @@ from jaxstat.engine.precision import full_precision
 
 def lag_rows(series: Any, lags: int) -> tuple[Any, Any]:
     """The (T − p, p·d) states of a (T, d) series, and the value that followed each."""
-    xp = series.__array_namespace__()
+    xp = namespace(series)
     T = len(series)
     states = xp.concat([series[lags - lag : T - lag] for lag in range(1, lags + 1)], axis=1)
     return states, series[lags:]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.linalg import take
 
 
@@ -146,5 +147,5 @@ class Precomputed(Kernel):
     @staticmethod
     def rows(matrix: Any) -> Any:
         """A matrix with a column per training row, followed by the row numbers."""
-        xp = matrix.__array_namespace__()
+        xp = namespace(matrix)
         return xp.concat([matrix, xp.arange(len(matrix), dtype=matrix.dtype)[:, None]], axis=1)

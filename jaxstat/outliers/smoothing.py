@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.rows import map_rows
 
@@ -25,7 +26,7 @@ def kernel(lags: Any, bandwidths: Any) -> Any:
 
 def jackknife_kernels(lags: Any, bandwidth: Any) -> Any:
     """The kernels of the wide fit and of the narrow one."""
-    xp = lags.__array_namespace__()
+    xp = namespace(lags)
     return kernel(lags, xp.floor(bandwidth / xp.asarray([1, math.sqrt(2)], dtype=lags.dtype)))
 
 

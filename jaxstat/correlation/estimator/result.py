@@ -48,7 +48,7 @@ class Correlations(Report):
     target: np.ndarray | None
     edges: np.ndarray
     labels: pd.Index
-    devices_: list[str]
+    devices: list[str]
 
     @classmethod
     def of(
