@@ -101,8 +101,8 @@ def classification_risks(n_replications, device):
     return f"{pd.DataFrame(runs).agg(['mean', 'sem']).T.round(4).to_string()}\n{len(runs)} runs"
 
 
-def drol_rewards(n_replications, device, *, n_sources):
-    """The worst reward over the sources, and the error of Γ̂, with fresh sources in each run."""
+def drol_rewards(n_replications, device, *, n_sources, distance=1.5):
+    """The true and the reported worst reward, and the error of Γ̂, on fresh sources in each run."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     from jaxstat import DRoL
@@ -111,21 +111,22 @@ def drol_rewards(n_replications, device, *, n_sources):
 
     learner, runs = HistGradientBoostingRegressor(max_iter=60, max_depth=3), []
     for seed in range(max(2, n_replications // 25)):
-        design = designs.nonlinear(n_sources, random_state=seed)
+        design = designs.nonlinear(n_sources, random_state=seed, distance=distance)
         data = design.sample(seed)
         truth = design.means(data["X_target"])
         gram = truth.T @ truth / len(truth)
         weights = np.asarray(maximin_weights(gram).gamma)
         models = {
             "DRoL": DRoL(learner, device=device, progress=False).fit(**data),
-            "DRoL, no correction": DRoL(learner, bias_correction=False, progress=False).fit(**data),
+            "DRoL, corrected": DRoL(learner, bias_correction=True, progress=False).fit(**data),
             "pooled": learner.fit(data["X"], data["y"]),
             "oracle": SimpleNamespace(predict=lambda X, f=design.means, q=weights: f(X) @ q),
         }
         for name, model in models.items():
             error = np.linalg.norm(getattr(model, "gram_", np.nan) - gram) / np.linalg.norm(gram)
-            runs.append((name, design.rewards(model.predict).min(), error))
-    table = pd.DataFrame(runs, columns=["fit", "worst_reward", "gram_error"])
+            reported = getattr(model, "worst_case_", np.nan)
+            runs.append((name, design.rewards(model.predict).min(), reported, error))
+    table = pd.DataFrame(runs, columns=["fit", "worst_reward", "reported", "gram_error"])
     table = table.groupby("fit", sort=False).agg(["mean", "sem"])
     return f"{table.round(3).to_string()}\n{seed + 1} runs"
 
@@ -142,5 +143,6 @@ STUDIES = {
     "lasso-unstable": partial(lasso_intervals, "unstable", summed=5),
     "robust-risks": classification_risks,
     "drol-3": partial(drol_rewards, n_sources=3),
+    "drol-unshifted": partial(drol_rewards, n_sources=3, distance=0),
     "drol-10": partial(drol_rewards, n_sources=10),
 }

@@ -6,7 +6,7 @@ The stages, in order: ``cross_fit``, ``moments``, ``solve_minimax``, then ``prof
 
 from jaxstat.dro.bootstrap import bootstrap
 from jaxstat.dro.cross_fitting import cross_fit
-from jaxstat.dro.drol import corrected_gram
+from jaxstat.dro.drol import corrected_gram, drol_weights
 from jaxstat.dro.group import group_dro, group_logit
 from jaxstat.dro.influence import influence
 from jaxstat.dro.intervals import union
@@ -31,6 +31,7 @@ __all__ = [
     "corrected_gram",
     "cross_fit",
     "cv_lasso",
+    "drol_weights",
     "estimate_gram",
     "group_dro",
     "group_logit",

@@ -28,10 +28,8 @@ class Grouped(NamedTuple):
         n_folds: int = 1,
     ) -> "Grouped":
         """With a ``key``, row j of a block is in the random fold j mod ``n_folds``."""
-        # With no key each row is its own stratum. Rows then keep their order, which sorts faster.
-        strata = jnp.arange(len(sources), dtype=jnp.int32) * (key is None)
-        key = jax.random.key(0) if key is None else key
-        tiles = deal(key, sources.astype(jnp.int32), strata, weights > 0, n_sources, n_folds)
+        sources = sources.astype(jnp.int32)
+        tiles = deal(key, sources, jnp.zeros_like(sources), weights > 0, n_sources, n_folds)
         member = jax.nn.one_hot(tiles.group, n_sources, dtype=weights.dtype)
         tiled = jnp.where(tiles.filled, take(weights, tiles.rows), 0)
         tiled = tiled / (member @ (tiled.sum(1) @ member))[:, None]
@@ -41,6 +39,12 @@ class Grouped(NamedTuple):
     @property
     def n_sources(self) -> int:
         return self.blocks.data[0].shape[1]
+
+    def transposed(self) -> "Grouped":
+        """With the rows along the last axis: a copy that pays for itself in a few passes."""
+        member, rows = self.blocks.data
+        columns = jax.tree.map(lambda array: jnp.moveaxis(array, 1, -1), rows)
+        return Grouped(self.blocks._replace(data=(member, columns)))
 
     def sum(self, function: Callable, *by_source: Any) -> Any:
         """(L, ...) totals of ``function(weights, *rows, *own)``, a pytree of weighted sums.

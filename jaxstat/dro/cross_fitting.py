@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from jaxstat.dro import nuisances as default
 from jaxstat.dro.moments import Nuisances, Sites, moments
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.folds import Tiles, deal
-from jaxstat.engine.linalg import take
 from jaxstat.engine.precision import full_precision
 
 MAX_RATIO = 1e3  # larger density ratios are clipped
@@ -181,10 +181,11 @@ def tame(
     correction, enough to leave a small source with no finite fit, and ``rescale`` divides it out.
     """
     shares = sites.source_shares(n_sources)
-    ratios = jnp.ones_like(shares[:, 0]) if ratios is None else jnp.clip(ratios, 1e-20, MAX_RATIO)
+    xp = namespace(shares, ratios)
+    ratios = xp.ones_like(shares[:, 0]) if ratios is None else xp.clip(ratios, 1e-20, MAX_RATIO)
     mean_ratios, clipped = ratios @ shares, (ratios == MAX_RATIO).astype(ratios.dtype) @ shares
     if rescale:
-        ratios = ratios / take(jnp.maximum(mean_ratios, 1), sites.sources)
+        ratios = ratios / xp.take(xp.maximum(mean_ratios, 1), sites.sources, mode="clip")
     return ratios, mean_ratios, clipped
 
 

@@ -42,12 +42,12 @@ def group_logit(
     X = sites.X
     labels = jax.nn.one_hot(sites.y - 1, n_classes - 1, dtype=X.dtype)
     weights = row_weights(sites.weights, len(X), X.dtype)
-    grouped = Grouped.of((X, labels), sites.sources, weights, n_sources)
-    observed = grouped.sum(lambda weights, X, labels: ((labels.T * weights) @ X).ravel())
+    grouped = Grouped.of((X, labels), sites.sources, weights, n_sources).transposed()
+    observed = grouped.sum(lambda w, x, labels: ((labels * w) @ x.T).ravel())
 
     def derivatives(theta: Array, args: tuple[Grouped, Array]) -> tuple[Array, Array, Array]:
         (grouped, observed), coef = args, theta.reshape(n_classes - 1, -1)
-        values, slopes, hessians = grouped.sum(lambda w, X, _: logit.derivatives(coef, w, X.T))
+        values, slopes, hessians = grouped.sum(lambda w, x, _: logit.derivatives(coef, w, x))
         return values - observed @ theta, slopes - observed, hessians
 
     init = jnp.zeros_like(observed[0])

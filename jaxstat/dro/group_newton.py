@@ -60,13 +60,15 @@ def group_newton(
 
     problem = args, penalty, region
     init, fixed = lax.stop_gradient((init, problem))
-    first_risks, _, first_hessians = penalised(init, fixed)
+    first_risks, _, first_hessians = first = penalised(init, fixed)
     L, unit = len(first_risks), _or_one(jnp.abs(first_risks).max())
     first_curvature = jnp.abs(jnp.diag(first_hessians.mean(0)))
 
     def propose(point: Array) -> Step:
         theta, mixture, last_gamma, last_loose = jnp.split(point, [p, p + L, p + 2 * L])
-        risks, slopes, hessians = penalised(theta, fixed)
+        risks, slopes, hessians = lax.cond(
+            (theta == init).all(), lambda: first, lambda: penalised(theta, fixed)
+        )
         size, mean_hessian = jnp.abs(risks).max(), hessians.mean(0)
         # Where there is no curvature, a step that would take the risk to zero sets the scale.
         curvature = jnp.abs(jnp.diag(mean_hessian))

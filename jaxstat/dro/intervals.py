@@ -9,6 +9,7 @@ from statistics import NormalDist
 from jax import Array
 
 from jaxstat.dro.perturbation import Perturbations
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.precision import full_precision
 from jaxstat.engine.status import Status
 
@@ -28,7 +29,7 @@ def union(
     ``contrasts`` is (m, p), and by default picks each coefficient. ``alpha0`` is the share of the
     level spent on the filter. Both ends are infinite if a kept draw has no finite solution.
     """
-    xp = draws.theta.__array_namespace__()
+    xp = namespace(draws.theta)
     if contrasts is None:
         contrasts = xp.eye(draws.theta.shape[1], dtype=draws.theta.dtype)
     stderr = xp.sqrt(covariances(draws, contrasts[:, None])[..., 0, 0])
@@ -38,13 +39,13 @@ def union(
 def hull(lower: Array, upper: Array) -> tuple[Array, Array]:
     """Of the (M, m) pieces."""
     # By index: the derivative of min looks for an equal value, which XLA may recompute differently.
-    columns = lower.__array_namespace__().arange(lower.shape[1])
+    columns = namespace(lower).arange(lower.shape[1])
     return lower[lower.argmin(0), columns], upper[upper.argmax(0), columns]
 
 
 def covariances(draws: Perturbations, contrasts: Array) -> Array:
     """(M, m, q, q): each draw's covariance, at its fixed weights, of m sets of q contrasts."""
-    xp = draws.theta.__array_namespace__()
+    xp = namespace(draws.theta)
     (m, q, p), L = contrasts.shape, draws.gamma.shape[1]
     half = (contrasts.reshape(-1, p) @ draws.covariance.reshape(-1, p).T).reshape(m, q, L, p, L)
     blocks = xp.moveaxis(half, 3, 4).reshape(m, q * L * L, p) @ xp.moveaxis(contrasts, 1, 2)
@@ -57,7 +58,7 @@ def pieces(
     draws: Perturbations, centres: Array, stderr: Array, alpha: float, alpha0: float, tails: int = 2
 ) -> tuple[Array, Array]:
     """(M, m) ends of each draw's interval: empty if filtered out, unbounded if it failed."""
-    xp = draws.theta.__array_namespace__()
+    xp = namespace(draws.theta)
     alpha0 = filter_level(alpha, alpha0)
     reach = -NormalDist().inv_cdf((alpha - alpha0) / tails) * stderr
     solved = (draws.status == Status.CONVERGED.value)[:, None]

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxstat.dro.by_source import Grouped
 from jaxstat.dro.moments import Sites
-from jaxstat.engine.linalg import invert_positive, take
+from jaxstat.engine.linalg import after, invert_positive, take
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.rows import shares
 from jaxstat.engine.status import status_of
@@ -138,7 +138,7 @@ def summarise(
     covariance, free = grouped.sum(spreads, coef, squares, mean_x, by_source)
     return SourceFits(
         coef,
-        gram + held,
+        after(coef, gram + held),  # it is factorised again for each contrast
         score,
         jnp.where(free > exact, squares / jnp.maximum(free, exact), spread),
         covariance.at[:, :-1, :-1].add(held @ held),

@@ -38,28 +38,38 @@ def maximin_weights(
     loss: str = "reward",
     ridge: Array | float = 0.0,
     region: Region | None = None,
+    init: Array | None = None,
 ) -> Maximin:
     """Minimise q'(Γ + ridge·I)q − q'offset over the simplex, or a region of it.
 
     ``noise`` holds the sources' σ_l², which only squared error reads. Negative eigenvalues of an
     estimated Γ are raised to 0. The result is differentiable in ``gram``, ``noise`` and ``ridge``.
+    ``init``, the weights of a nearby problem in the same region, saves steps.
     """
     if loss not in LOSSES:
         raise ValueError(f"loss must be one of {list(LOSSES)}, not {loss!r}.")
     if loss == "regret" and region is not None:
         raise ValueError('loss="regret" takes no prior: its weights are not a worst-case mixture.')
     gram = _positive_part(gram)
-    offset = jnp.diag(gram) * (loss != "reward") + noise * (loss == "squared_error")
     P = 2 * (gram + ridge * jnp.eye(len(gram), dtype=gram.dtype))
-    gamma, status = simplex_qp(P, -offset, region)
-    losses = gamma @ gram @ gamma - 2 * gram @ gamma + offset
+    gamma, status = simplex_qp(P, -_offsets(gram, noise, loss), region, init)
+    losses = mixture_losses(gamma, gram, noise, loss)
     return Maximin(gamma, losses, greatest(losses, region), status)
+
+
+def mixture_losses(gamma: Array, gram: Array, noise: Array | float, loss: str) -> Array:
+    """(L,): the loss of the predictor with these weights, if each source's law holds."""
+    return gamma @ gram @ gamma - 2 * gram @ gamma + _offsets(gram, noise, loss)
 
 
 @full_precision
 def fit_centre(errors: Array, weights: Array) -> Array:
     """The mixture with the least squared error, given each source's (m, L) errors on m rows."""
     return simplex_qp((errors.T * weights) @ errors, jnp.zeros_like(errors[0])).params
+
+
+def _offsets(gram: Array, noise: Array | float, loss: str) -> Array:
+    return jnp.diag(gram) * (loss != "reward") + noise * (loss == "squared_error")
 
 
 @jax.custom_jvp

@@ -15,6 +15,7 @@ from jax import Array
 from jaxstat.dro import intervals
 from jaxstat.dro.linear_maximin import Contrasts, GramEstimate
 from jaxstat.dro.maximin import Maximin, maximin_weights
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.draws import draws, normal_noise
 from jaxstat.engine.linalg import after, pairs, take
 from jaxstat.engine.precision import full_precision
@@ -29,7 +30,7 @@ _PRICE = 0.05  # the share of the worst-case value that a ridge may cost
 class Spread(NamedTuple):
     """What all draws share. The drawn entries are Γ's, and for squared error the σ² too."""
 
-    gram: Array  # (L, L)
+    gram: Array  # (L, L) the centre of the draws
     noise: Array  # (L,)
     root: Array  # the Cholesky factor of the entries' inflated covariance
     position: Array  # (L, L or L + 1): the place of each among them, with σ² in the last column
@@ -54,7 +55,7 @@ class MaximinDraws(NamedTuple):
     @property
     def instability(self) -> Array:
         """The mean of ‖q − q̂‖² / ‖Γ − Γ̂‖² over the draws, in the spectral norm."""
-        distances = abs(self.gamma.__array_namespace__().linalg.eigvalsh(self.moves)).max(1)
+        distances = abs(namespace(self.gamma).linalg.eigvalsh(self.moves)).max(1)
         return (((self.gamma[1:] - self.gamma[0]) ** 2).sum(1) / distances**2).mean()
 
     @property
@@ -82,7 +83,9 @@ def perturb_maximin(
     """
     fit = maximin_weights(estimate.gram, estimate.noise, loss=loss, ridge=ridge, region=region)
     spread = gram_spread(estimate, after(fit.gamma, jnp.asarray(inflation)), loss=loss)
-    draw = partial(draw_weights, spread=spread, ridge=ridge, region=region, loss=loss)
+    draw = partial(
+        draw_weights, spread=spread, init=fit.gamma, ridge=ridge, region=region, loss=loss
+    )
     drawn = draws(draw, key, jnp.arange(n_draws), batch_size=batch_size)
     return with_fit(fit, drawn, estimate.coef)
 
@@ -126,40 +129,43 @@ def gram_spread(estimate: GramEstimate, inflation: Array | float, *, loss: str) 
         (a[:, None] == c) * own[a[:, None], b[:, None], d] for a, b in sides for c, d in sides
     )
 
-    def products(columns: Array) -> Array:
-        return take(columns, first) * take(columns, second)
-
-    rows = Blocks.of(estimate.shares, jnp.pad(estimate.predictions, [(0, 0), (0, 1)]))
-    mean = rows.sum(lambda weights, columns: products(columns) @ weights)
+    mean = jnp.pad(estimate.plug_in, (0, 1))[first, second]
 
     def scatter(weights: Array, columns: Array) -> Array:
-        terms = (products(columns) - mean[:, None]) * weights
+        columns = jnp.pad(columns, [(0, 1), (0, 0)])
+        terms = (take(columns, first) * take(columns, second) - mean[:, None]) * weights
         return terms @ terms.T
 
-    V = from_sources + rows.sum(scatter)
+    V = from_sources + Blocks.of(estimate.shares, estimate.predictions).sum(scatter)
     floor = inflation * jnp.maximum(0.2 * jnp.diag(V).max(), 1 / estimate.least_rows)
     floor = floor + jnp.finfo(V.dtype).eps ** 0.75 * (jnp.trace(V) + 1 / estimate.least_rows)
     root = jnp.linalg.cholesky(V + floor * jnp.eye(len(V), dtype=V.dtype))
-    return Spread(estimate.gram, estimate.noise, root, jnp.asarray(table)[rank[:L, None], rank])
+    centre = estimate.gram - jnp.diag(estimate.excess)
+    return Spread(centre, estimate.noise, root, jnp.asarray(table)[rank[:L, None], rank])
 
 
 def draw_weights(
-    key: Array, spread: Spread, ridge: Array | float, region: Region | None, *, loss: str
+    key: Array,
+    spread: Spread,
+    init: Array,
+    ridge: Array | float,
+    region: Region | None,
+    *,
+    loss: str,
 ) -> WeightDraw:
-    """The weights for one perturbed Γ."""
+    """The weights for one perturbed Γ, found from the fit's, ``init``."""
     root, L = spread.root, len(spread.gram)
     errors = root @ normal_noise(key, root[0])
     move, noise_move = jnp.split(take(errors, spread.position), [L], axis=1)
-    fit = maximin_weights(
-        spread.gram + move, spread.noise + noise_move.sum(1), loss=loss, ridge=ridge, region=region
-    )
+    moved = spread.gram + move, spread.noise + noise_move.sum(1)
+    fit = maximin_weights(*moved, loss=loss, ridge=ridge, region=region, init=init)
     deviation = jax.lax.stop_gradient(jnp.abs(errors) / jnp.linalg.norm(root, axis=1)).max()
     return WeightDraw(fit.gamma, deviation, move, fit.status)
 
 
 def with_fit(fit: Maximin, drawn: WeightDraw, coef: Array) -> MaximinDraws:
     """Put the fit before its draws. This works on NumPy arrays too."""
-    xp = drawn.gamma.__array_namespace__()
+    xp = namespace(drawn.gamma)
     gamma = xp.concat([fit.gamma[None], drawn.gamma])
     return MaximinDraws(
         gamma @ coef,
@@ -172,7 +178,7 @@ def with_fit(fit: Maximin, drawn: WeightDraw, coef: Array) -> MaximinDraws:
 
 def mix(gamma: Array, contrasts: Contrasts) -> tuple[Array, Array]:
     """(M, m) estimates and standard errors at (M, L) fixed weights, in NumPy or JAX."""
-    xp = gamma.__array_namespace__()
+    xp = namespace(gamma)
     unknown = xp.isinf(contrasts.variances)
     variances = gamma**2 @ xp.where(unknown, 0, contrasts.variances)
     return gamma @ contrasts.estimates, xp.where(gamma @ unknown > 0, xp.inf, xp.sqrt(variances))

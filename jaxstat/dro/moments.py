@@ -39,7 +39,7 @@ class Sites(NamedTuple):
 
     def source_shares(self, n_sources: int) -> Array:
         """(n, L): column l holds the weights of source l's rows, scaled to sum to one."""
-        member = jax.nn.one_hot(self.sources, n_sources, dtype=self.X.dtype)
+        member = (self.sources[:, None] == np.arange(n_sources)[None]).astype(self.X.dtype)
         weights = member * shares(self.weights, self.X)[:, None]
         return weights / weights.sum(0, keepdims=True)
 

@@ -1,7 +1,7 @@
 """The default nuisance models: ridge logistic fits, all sources and folds in one batch.
 
 Both use the penalty ‖slopes‖²/2 on the summed loss, with columns at unit target standard deviation.
-That is scikit-learn's ``LogisticRegression(C=1)``, and it keeps a separated fold finite.
+That is scikit-learn's default ``LogisticRegression``, and it keeps a separated fold finite.
 """
 
 from functools import partial

@@ -16,8 +16,9 @@ from jaxstat.dro.expansion import Expansion, expand, solve_at, traces
 from jaxstat.dro.minimax import Minimax
 from jaxstat.dro.moments import Nuisances, Sites
 from jaxstat.dro.risk import Partition, worst_mixture
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.draws import draws, normal_noise
-from jaxstat.engine.linalg import take
+from jaxstat.engine.linalg import after, take
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.simplex import Region, simplex_qp
 from jaxstat.engine.solve import Solution
@@ -43,7 +44,7 @@ class WeightDraw(NamedTuple):
     status: Array
 
     def with_solution(self, solution: Solution) -> Draw:
-        worst = self.status.__array_namespace__().maximum(self.status, solution.status)
+        worst = namespace(self.status).maximum(self.status, solution.status)
         return Draw(solution.params, self.gamma, self.deviation, worst)
 
 
@@ -105,18 +106,20 @@ def noise_of(expansion: Expansion, inflation: Array | float, debias: Array | boo
     weights that are worst once the first is taken out.
     """
     p, inverse = len(expansion.theta), expansion.inverse_hessian
+    slopes = expansion.moments + expansion.gradient[:, None]
+    bias = traces(inverse, expansion.sampling)
+    P, b = slopes.T @ inverse @ slopes, -expansion.theta @ slopes
+
+    def debiased(_: Array, gamma: Array) -> Array:
+        return simplex_qp(P, b - bias @ gamma, expansion.region).params
+
+    gamma = lax.fori_loop(0, 3, debiased, expansion.gamma)
+
     # The paper's floor of I/n_l would swamp a small source's own variance, and hand it the weight
     # in many draws whatever its data say. The largest source's n keeps the order, and equal sizes.
     floor = inflation / expansion.largest_size + epsilon(inverse) ** 0.75
-    roots = jnp.linalg.cholesky(expansion.own_covariance + floor * jnp.eye(p, dtype=inverse.dtype))
-
-    slopes = expansion.moments + expansion.gradient[:, None]
-    bias = traces(inverse, expansion.sampling)
-    gamma = expansion.gamma
-    for _ in range(3):
-        gamma = simplex_qp(
-            slopes.T @ inverse @ slopes, -expansion.theta @ slopes - bias @ gamma, expansion.region
-        ).params
+    inflated = expansion.own_covariance + floor * jnp.eye(p, dtype=inverse.dtype)
+    roots = jnp.linalg.cholesky(after(gamma, inflated))
     drawn = jnp.einsum("ab,lac,lbc->l", inverse, roots, roots)
     return Noise(roots, debias * (bias @ gamma + drawn * gamma))
 
@@ -148,7 +151,7 @@ def draw_weights(key: Array, expansion: Expansion, noise: Noise) -> WeightDraw:
 
 def with_fit(fit: Minimax, drawn: Draw, covariance: Array) -> Perturbations:
     """Put the fit before its draws. This works on NumPy arrays too."""
-    xp = drawn.theta.__array_namespace__()
+    xp = namespace(drawn.theta)
     first = Draw(fit.theta, fit.gamma, xp.zeros_like(fit.value), fit.status)
     stacked = jax.tree.map(lambda one, rest: xp.concat([one[None], rest]), first, drawn)
     return Perturbations(**stacked._asdict(), covariance=covariance)

@@ -24,6 +24,7 @@ from jaxstat.dro.minimax import Minimax
 from jaxstat.dro.moments import Nuisances, Sites
 from jaxstat.dro.risk import Partition
 from jaxstat.dro.search import climb
+from jaxstat.engine.arrays import namespace
 from jaxstat.engine.linalg import invert_positive
 from jaxstat.engine.precision import epsilon, full_precision
 from jaxstat.engine.projection import project
@@ -173,7 +174,7 @@ def profile(
 
 def value_without_fit(misfit: Array, critical: Array) -> Array:
     """With no finite fit at some weights, the contrast can be anything once they pass the test."""
-    xp = misfit.__array_namespace__()
+    xp = namespace(misfit)
     return xp.where(xp.isinf(critical), -misfit, xp.where(misfit < critical, xp.inf, -xp.inf))
 
 

@@ -100,10 +100,17 @@ def boundary(d: int = 500, n: int = 500) -> Linear:
 
 
 def nonlinear(
-    n_sources: int = 3, n: int = 1000, n_target: int = 20_000, random_state: Any = 0
+    n_sources: int = 3,
+    n: int = 1000,
+    n_target: int = 20_000,
+    random_state: Any = 0,
+    distance: float = 1.5,
 ) -> Regression:
-    """DRoL's sources, sin(β'x) + x'Ax centred on the target, with β and A drawn at random."""
-    rng, shift = np.random.default_rng(random_state), np.array([1, -1, 0.5, 0, 0])
+    """DRoL's sources, sin(β'x) + x'Ax centred on the target, with β and A drawn at random.
+
+    ``distance`` is that of the target's mean from the sources'.
+    """
+    rng, shift = np.random.default_rng(random_state), np.array([2, -2, 1, 0, 0]) * distance / 3
     beta, A = rng.uniform(-1, 1, (5, n_sources)), rng.uniform(-0.5, 0.5, (n_sources, 5, 5))
     centre = np.sin(shift @ beta) * np.exp(-(beta**2).sum(0) / 2)
     centre += A @ shift @ shift + np.trace(A, axis1=1, axis2=2)

@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
 
 from benchmarks.robust_coverage import worst_log_loss
 from jaxstat import CGDRO, ConvergenceWarning, GroupDRO, PooledERM, Prior, compare_on_sites, dro
@@ -177,7 +179,9 @@ def test_the_comparison_scores_each_held_out_site():
     assert_allclose(result.to_frame()["worst"], result.losses.max())
     assert result.plot().get_xlabel() == "held-out log loss"
 
-    models = {"ours": PooledERM(), "theirs": LogisticRegression(C=1e9), "bad": GroupDRO(penalty=-1)}
+    # Such large columns leave scikit-learn's penalty no effect.
+    theirs = make_pipeline(MinMaxScaler((-1e3, 1e3)), LogisticRegression(solver="newton-cholesky"))
+    models = {"ours": PooledERM(), "theirs": theirs, "bad": GroupDRO(penalty=-1)}
     with pytest.warns(UserWarning, match="4 of 12 fits failed"):
         result = compare_on_sites(frame, "out", sources="site", estimators=models)
     assert_allclose(result.losses["ours"], result.losses["theirs"], atol=1e-4)

@@ -10,6 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
 
 from benchmarks import cgdro_peer as peer
 from benchmarks.cgdro_speed import randomness
@@ -96,7 +97,8 @@ def test_boosting_reaches_a_nonlinear_truth():
     design = designs.nonlinear(4000)
     assert_allclose(design.truth, [0.290, 0.853, -0.564, 0.129], atol=3e-3)
     boosted = HistGradientBoostingClassifier(max_iter=60, max_depth=3)
-    model = CGDRO(boosted, n_repeats=1).fit(**design.sample(0))
+    with threadpool_limits(1, "openmp"):  # its threads spin when other tests hold the cores
+        model = CGDRO(boosted, n_repeats=1).fit(**design.sample(0))
     assert np.linalg.norm(model.params_ - design.truth) < 0.2
     ends = model.conf_int()
     assert ((ends["lower"] < design.truth) & (design.truth < ends["upper"])).all()
@@ -167,8 +169,9 @@ def test_mirror_prox_agrees_and_warns_if_cut_short():
 
 def test_the_penalty_is_a_ridge_on_standardised_slopes():
     model = CGDRO(penalty=0.05).fit(X, y)
-    ridge = LogisticRegression(C=1 / (0.05 * 600), solver="newton-cholesky", tol=1e-12)
-    assert_allclose(model.predict_proba(X), ridge.fit(X / X.std(0), y).predict_proba(X / X.std(0)))
+    ridge = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    ridge.fit(X / X.std(0), y, sample_weight=np.full(600, 1 / (0.05 * 600)))
+    assert_allclose(model.predict_proba(X), ridge.predict_proba(X / X.std(0)))
 
 
 def test_diagnostics_with_more_sources_than_coefficients():

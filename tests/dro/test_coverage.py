@@ -30,7 +30,7 @@ def test_the_union_covers_at_a_near_tie_where_wald_does_not():
         "union": lambda fit: fit.infer(method="perturbation", random_state=fit.random_state),
         "wald": lambda fit: fit.infer(method="wald"),
     }
-    estimator = CGDRO(fit_intercept=False)
+    estimator = CGDRO(fit_intercept=False, n_repeats=1)
     study = coverage(designs.near_tied(), estimator, 120, intervals=intervals)
     first = study.to_frame().xs("x0", level="parameter")
     assert first["coverage"]["union"] >= 0.97

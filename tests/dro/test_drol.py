@@ -18,7 +18,7 @@ from tests.dro.test_maximin import COEF, DATA, X, X_target, sources, y
 
 @pytest.mark.parametrize("options", [{}, {"loss": "regret", "center": True}])
 def test_a_linear_learner_gives_the_maximin_effect(options):
-    model = DRoL(LinearRegression(), bias_correction=False, **options).fit(**DATA)
+    model = DRoL(LinearRegression(), **options).fit(**DATA)
     expected = MaximinRegression(**options).fit(**DATA)
     assert_allclose(model.weights_, expected.weights_, atol=1e-9)
     assert_allclose(model.predict(X), expected.predict(X), atol=1e-9)
@@ -29,7 +29,7 @@ def test_the_correction_and_the_noise_follow_their_formulas():
     models = {s: Ridge(100).fit(X[sources == s], y[sources == s]) for s in range(3)}
     ratios = np.exp(0.2 * X.sum(1) - 0.06)
     frozen = {s: FrozenEstimator(model) for s, model in models.items()}
-    model = DRoL(frozen).fit(**DATA, density_ratios=ratios)
+    model = DRoL(frozen, bias_correction=True).fit(**DATA, density_ratios=ratios)
     f, on_target = (np.array([m.predict(rows) for m in models.values()]) for rows in (X, X_target))
     errors = [(f[s] - y)[sources == s] for s in range(3)]
     R = np.array([f[:, sources == s] @ (ratios[sources == s] * errors[s]) for s in range(3)]) / 200
@@ -48,6 +48,22 @@ def test_the_correction_removes_most_of_a_learners_bias(density_model):
         grams = [model.fit(**design.sample(s) | {"X_target": X_target}).gram_ for s in range(3)]
         errors.append(np.linalg.norm(np.mean(grams, axis=0) - truth))
     assert errors[0] < errors[1] / 3
+
+
+@pytest.mark.parametrize("loss", ["reward", "squared_error", "regret"])
+def test_the_reported_losses_are_the_fitted_predictors(loss):
+    """Stale models overstate every effect by half, which their own Gram matrix cannot show."""
+    frozen = {s: FrozenEstimator(LinearRegression().fit(X, 1.5 * X @ COEF[s])) for s in range(3)}
+    model = DRoL(frozen, loss=loss, covariate_shift=False)
+    # Every source has the target's rows, so that the estimates are exact.
+    rows = X[:200]
+    model.fit(np.tile(rows, (3, 1)), y, sources=sources, X_target=rows)
+    errors = ((y.reshape(3, -1) - model.predict(rows)) ** 2).mean(1)
+    own = ((y.reshape(3, -1) - model.predict_by_source(rows).T) ** 2).mean(axis=1)
+    gain = (y.reshape(3, -1) ** 2).mean(1) - errors
+    expected = {"reward": gain, "squared_error": errors, "regret": errors - own}[loss]
+    assert_allclose(model.summary().to_frame()[loss], expected)
+    assert_allclose(model.worst_case_, expected.min() if loss == "reward" else expected.max())
 
 
 def test_units_priors_frames_and_pickles():

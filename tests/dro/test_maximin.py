@@ -128,6 +128,18 @@ def test_the_union_covers_at_a_near_tie_where_wald_does_not():
     assert table["wald"].mean() < 0.9
 
 
+def test_the_draws_undo_the_bias_of_many_columns():
+    """Noise in 200 coefficients makes the sources look apart, and gives the second one weight."""
+    coef = np.zeros((2, 200))
+    coef[:, :2] = [0.3, 0], [0.4, 0.3]
+    design = designs.linear(coef, n=1400, n_target=1000)
+    with pytest.warns(DataWarning, match="Too small"):
+        model = MaximinRegression().fit(**design.sample(0))
+    assert design.solution.gamma[1] == 0
+    assert model.weights_[1] > 0.2
+    assert model.infer().weight_draws[1].median() < 0.1
+
+
 def test_frames_formulas_missing_rows_pickles_and_batches():
     frame = pd.DataFrame(X, columns=list("abc")).assign(out=y, site=sources + 0.1)
     target = pd.DataFrame(X_target, columns=list("abc"))[list("cab")]

@@ -23,7 +23,7 @@ def test_an_exact_case_with_a_ball(x64, solver):
 
 
 def test_the_fit_is_a_saddle_point_and_every_method_keeps_to_the_prior():
-    model, free = CGDRO(prior=BALL).fit(**DATA), CGDRO().fit(**DATA)
+    model, free = CGDRO(prior=BALL, batch_size=8).fit(**DATA), CGDRO().fit(**DATA)
     gamma, risks = cp.Variable(3), model.diagnostics().sources["risk"].to_numpy()
     limits = [gamma >= 0, cp.sum(gamma) == 1, gamma[2] <= 0.4, cp.norm(gamma - BALL.centre) <= 0.15]
     np.testing.assert_allclose(

@@ -2,6 +2,7 @@ import pickle
 from itertools import product
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -133,16 +134,27 @@ def test_multiclass_risks_contain_the_estimate_and_nearly_walds():
         assert (ours[label]["upper"] - ours[label]["lower"] < 0.35).all()
 
 
-def test_the_pure_function_agrees(binary, x64):
-    problem = binary._problem
-    lower, upper = dro.profile(*problem[:3], binary._model.to_units)
-    np.testing.assert_allclose(np.c_[lower, upper], binary.infer().conf_int(), atol=1e-3)
+def test_the_pure_function_agrees_and_is_differentiable(binary, x64):
+    """An end is a maximum over weights, so holding them fixed loses no first derivative."""
+    sites, nuisances = binary._problem[:2]
+
+    def ends(t):
+        moved = nuisances._replace(target_probabilities=nuisances.target_probabilities ** (1 + t))
+        fit = dro.solve_minimax(dro.moments(sites, moved), *sites.target())
+        return jnp.column_stack(dro.profile(sites, moved, fit, binary._model.to_units))
+
+    with_slopes = jax.jit(lambda t: jax.jvp(ends, (t,), (1.0,)))
+    np.testing.assert_allclose(with_slopes(0.0)[0], binary.infer().conf_int(), atol=1e-3)
+    # Just below t = 0, two weights tie for an end, which then jumps.
+    (behind, _), (_, slopes), (ahead, _) = map(with_slopes, (0.01, 0.02, 0.03))
+    assert np.abs(slopes).max() > 1
+    np.testing.assert_allclose(slopes, (ahead - behind) / 0.02, atol=0.01)
 
 
 def test_both_methods_undo_the_bias_of_many_columns():
     design, errors = designs.boundary(20), []
     for seed in range(12):
-        model = CGDRO(fit_intercept=False, n_repeats=1).fit(**design.sample(seed))
+        model = CGDRO(fit_intercept=False, n_repeats=1, batch_size=8).fit(**design.sample(seed))
         drawn = [
             model.infer(64, method="perturbation", debias=x).draws["x0"].median()
             for x in (True, False)

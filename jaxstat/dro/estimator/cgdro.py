@@ -9,10 +9,10 @@ from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxstat.dro.estimator import own_nuisances, profiling, programs, resampling
+from jaxstat.dro.estimator import methods, own_nuisances, programs
 from jaxstat.dro.estimator.data import Data, read
 from jaxstat.dro.estimator.diagnostics import Diagnostics, diagnose
-from jaxstat.dro.estimator.inference import METHODS, Inference
+from jaxstat.dro.estimator.inference import Described, Inference
 from jaxstat.dro.estimator.model import Model
 from jaxstat.dro.estimator.prior import Prior, describe_region, region_of, wants_labels
 from jaxstat.dro.estimator.target_labels import centre_from_labels
@@ -21,9 +21,7 @@ from jaxstat.dro.influence import Influence
 from jaxstat.dro.minimax import SOLVERS
 from jaxstat.engine.simplex import Region
 from jaxstat.frontend import options
-from jaxstat.frontend.draws import Made
 from jaxstat.frontend.estimator import Estimator, Plan
-from jaxstat.frontend.float32 import wants_float32
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key
@@ -175,39 +173,20 @@ class CGDRO(ClassifierMixin, Estimator):
             random_state: an int, a JAX key, or None; it decides the draws.
         """
         check_is_fitted(self)
-        options.check_count("n_draws", n_draws)
-        options.check_choice("method", method, ["auto", *METHODS])
-        options.check_choice("debias", debias, (True, False))
-        options.check_non_negative("inflation", inflation)
-        options.check_level("alpha0", alpha0)
-        problem, sources, float32 = self._problem, self._diagnostics.sources, wants_float32(dtype)
-        options.check_memory(
-            f"{n_draws:,} draws",
-            n_draws * (len(self.params_) + len(sources) ** 2),
-            "Lower n_draws.",
+        runtime = self._runtime(self._problem.sites.X)
+        facts = self._facts | {"Device": ", ".join(runtime.device_names)}
+        return methods.infer(
+            runtime,
+            self._problem,
+            Described(self._model, self._diagnostics, facts, self._notes),
+            n_draws,
+            method=method,
+            inflation=inflation,
+            debias=debias,
+            alpha0=alpha0,
+            dtype=dtype,
+            random_state=random_state,
         )
-        runtime, key = self._runtime(problem.sites.X), as_key(random_state)
-        described = (
-            self._model,
-            self._diagnostics,
-            self._facts | {"Device": ", ".join(runtime.device_names)},
-        )
-        if method == "auto":
-            shape = len(self.params_), sources["rows"].to_numpy()
-            method = "profile" if profiling.prefers_profile(*shape) else "perturbation"
-        if method == "wald":
-            n_draws, alpha0 = 0, 0
-        if method == "bootstrap":
-            if float32:
-                raise ValueError('dtype="float32" is not for method="bootstrap".')
-            draw = partial(resampling.bootstrap, runtime, problem, key, Made())
-        else:
-            how = inflation, debias, alpha0, float32
-            draw = partial(resampling.perturb, runtime, problem, key, *how, Made())
-        parts = method, n_draws, self._notes, draw, *described
-        if method == "profile":
-            return profiling.ProfileInference(*parts, profiling.Profiler.of(runtime, problem))
-        return Inference(*parts)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Short for ``infer().conf_int(alpha)``, drawn from the estimator's ``random_state``."""
@@ -284,6 +263,7 @@ class CGDRO(ClassifierMixin, Estimator):
         is_slope = np.arange(len(data.columns)) != data.scaling.constant
         penalty = np.tile(float(self.penalty) * is_slope, len(data.classes) - 1)
         solver = ("solver", self.solver), ("tolerance", self.tol), ("max_steps", self.max_iter)
+        cold = programs.is_small(data.sites.X, data.sites.X_target)
         splits = {
             "n_folds": self.n_folds,
             "n_repeats": self.n_repeats,
@@ -303,6 +283,7 @@ class CGDRO(ClassifierMixin, Estimator):
             sizes = {"n_sources": len(data.sources), "n_classes": len(data.classes)}
             program = Program.of(
                 programs.cross_fit_and_solve,
+                cold=cold,
                 constant=data.scaling.constant,
                 models=tuple((sizes | splits).items()),
                 solver=solver,
@@ -312,7 +293,7 @@ class CGDRO(ClassifierMixin, Estimator):
         centre = centre_from_labels(runtime, data, crossed, X_target, y_target) if centred else None
         region = region_of(self.prior, data.sources, centre)
         finish = partial(self._finish, runtime, data, penalty, region)
-        program = Program.of(programs.solve, solver=solver)
+        program = Program.of(programs.solve, cold=cold, solver=solver)
         return Plan(runtime, program, (crossed, data.sites, penalty, region), finish)
 
     def _check_options(self, probabilities: Any, density_ratios: Any) -> None:
@@ -327,15 +308,7 @@ class CGDRO(ClassifierMixin, Estimator):
         options.check_count("max_iter", self.max_iter, optional=True)
         if self.outcome_model is not None and probabilities is not None:
             raise ValueError("Give either outcome_model or probabilities, not both.")
-        ways = [
-            self.density_model is not None,
-            density_ratios is not None,
-            not self.covariate_shift,
-        ]
-        if sum(ways) > 1:
-            raise ValueError(
-                "Give only one of density_model, density_ratios and covariate_shift=False."
-            )
+        own_nuisances.check_one_way(self.density_model, density_ratios, self.covariate_shift)
 
     def _finish(
         self,
@@ -375,18 +348,10 @@ class CGDRO(ClassifierMixin, Estimator):
 
     def _describe(self, data: Data) -> dict[str, str]:
         reference, *others = readable(self.classes_)
-        target = (
-            "the pooled labelled rows" if data.target is None else f"{len(data.target.X):,} rows"
-        )
-        facts = {
-            "Log odds": f"of {', '.join(others)} against {reference}",
-            "Labelled": f"{len(data.labelled.X):,} rows from {len(self.sources_)} source(s)",
-            "Target": target,
-            "Cross-fitting": f"{self.n_folds} folds, {self.n_repeats_} split(s)",
-            "Worst-case risk": f"{self.risk_:.4f}",
-        }
-        if data.n_missing:
-            facts["Dropped"] = f"{data.n_missing:,} rows with missing values"
+        facts = {"Log odds": f"of {', '.join(others)} against {reference}"} | data.describe()
+        facts.setdefault("Target", "the pooled labelled rows")
+        facts["Cross-fitting"] = f"{self.n_folds} folds, {self.n_repeats_} split(s)"
+        facts["Worst-case risk"] = f"{self.risk_:.4f}"
         if (region := self._problem.region) is not None:
             facts["Prior"] = describe_region(region)
         if self.penalty:

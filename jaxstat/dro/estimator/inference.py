@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,16 @@ METHODS = {
     "wald": "Wald (a comparator: it takes the weights as known, and can under-cover)",
     "bootstrap": "percentile bootstrap (a comparator: it can under-cover at ties and the boundary)",
 }
-_FLOATS_AT_ONCE = 4_000_000
+_FLOATS_AT_ONCE = 1_000_000
+
+
+class Described(NamedTuple):
+    """What a result reports of its fit."""
+
+    model: Model
+    diagnostics: Diagnostics
+    facts: dict[str, str]
+    notes: list[str]
 
 
 @dataclass(repr=False)
@@ -52,11 +61,11 @@ class Inference(Report):
 
     method: str
     n_draws: int
-    _fit_notes: list[str]
     _first: Callable[[int], Resampled]
     _model: Model
     _diagnostics: Diagnostics
     _facts: dict[str, str]
+    _fit_notes: list[str]
 
     def __post_init__(self) -> None:
         failures = failure_notes(self.method, self._drawn, self._diagnostics.sources)

@@ -53,6 +53,14 @@ def _read_given(
     return given
 
 
+def check_one_way(density_model: Any, density_ratios: Any, shift: bool) -> None:
+    """Refuse options that each decide the density ratios."""
+    if (density_model is not None) + (density_ratios is not None) + (not shift) > 1:
+        raise ValueError(
+            "Give only one of density_model, density_ratios and covariate_shift=False."
+        )
+
+
 def read_ratios(density_ratios: Any, data: Data) -> np.ndarray:
     """The user's own density ratios, padded."""
     ratios = _read_rows(density_ratios, "density_ratios", data.labelled)

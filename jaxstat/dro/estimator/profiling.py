@@ -13,7 +13,7 @@ from scipy.special import chdtrc, chdtri
 
 from jaxstat.dro.estimator import programs
 from jaxstat.dro.estimator.inference import Inference
-from jaxstat.dro.estimator.resampling import solve_all, unbounded_note
+from jaxstat.dro.estimator.resampling import expand, solve_all, unbounded_note
 from jaxstat.dro.expansion import Expansion
 from jaxstat.dro.profile import (
     REFERENCE_ALPHA,
@@ -70,7 +70,7 @@ class Profiler:
                 f"The profile takes at most {MAX_SOURCES} sources, not {n_sources}. Use "
                 'method="perturbation".'
             )
-        expansion, partition = runtime.start(Program.of(programs.expand), problem)
+        expansion, partition = expand(runtime, problem)
         expansion = to_numpy(expansion)
         # The search's path follows the order of the sources, so that must not follow their names.
         return cls(
@@ -164,15 +164,10 @@ class Profiler:
         p, L = self.expansion.moments.shape
         # Searches wait for the slowest in their batch, so theirs are smaller.
         floats = max(60_000 if function is search else 15_000, 4 * L**4, 2 * L**2 * p, p**2)
-        shared = self.expansion, *args
-        return run_each(
-            self.runtime,
-            Program.of(function, hot=function is not linearise),
-            items,
-            shared,
-            floats_each=floats,
-            label="intervals",
-        )
+        small, shared = programs.is_small(self.partition.columns), (self.expansion, *args)
+        hot, cold = function is not linearise and not small, function is not search and small
+        program = Program.of(function, hot=hot, cold=cold)
+        return run_each(self.runtime, program, items, shared, floats_each=floats, label="intervals")
 
 
 @dataclass(repr=False)
@@ -206,11 +201,3 @@ class ProfileInference(Inference):
             return Affine(linear, values[0] - linear @ self._model.theta)
 
         return quantities
-
-
-def prefers_profile(n_coefficients: int, source_rows: np.ndarray) -> bool:
-    """The default's choice, from the problem's shape alone.
-
-    The profile pays a degree of freedom for each source, so with many it is the longer interval.
-    """
-    return len(source_rows) <= min(n_coefficients, 6)

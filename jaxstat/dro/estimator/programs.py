@@ -15,6 +15,13 @@ from jaxstat.dro.risk import Partition
 from jaxstat.engine.simplex import Region
 from jaxstat.frontend.runtime import wrap_key
 
+_SMALL = 10_000  # numbers, whose passes take milliseconds even without a compiler's optimisations
+
+
+def is_small(*arrays: Array | None) -> bool:
+    """Whether a program on these arrays should be compiled quickly, and not for speed."""
+    return sum(array.size for array in arrays if array is not None) <= _SMALL
+
 
 class Fitted(NamedTuple):
     crossed: CrossFit

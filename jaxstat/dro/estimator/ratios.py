@@ -11,7 +11,7 @@ from jaxstat.dro import cross_fitting, nuisances
 from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.estimator.diagnostics import overlap, overlap_notes
 from jaxstat.dro.estimator.learners import Learners
-from jaxstat.dro.estimator.own_nuisances import models_by_source, read_ratios
+from jaxstat.dro.estimator.own_nuisances import check_one_way, models_by_source, read_ratios
 from jaxstat.dro.moments import Sites
 from jaxstat.engine import Status
 from jaxstat.frontend.draws import progress_bar
@@ -41,15 +41,11 @@ def ratio_splits(
     n_repeats: int,
 ) -> Iterator[RatioSplit]:
     """Folds and out-of-fold ratios, by the default model, the user's, or as the user gave them."""
-    if (density_model is not None) + (density_ratios is not None) + (not shift) > 1:
-        raise ValueError(
-            "Give only one of density_model, density_ratios and covariate_shift=False."
-        )
+    check_one_way(density_model, density_ratios, shift)
     models = models_by_source(density_model, data, "density_model")
     given = None if density_ratios is None else read_ratios(density_ratios, data)
     L, default = len(data.sources), shift and models is None and given is None
     next_split = Program.of(_split, n_sources=L, n_folds=n_folds, density=default)
-    tame = Program.of(cross_fitting.tame, n_sources=L, rescale=given is None)
     seeds, sites = np.random.default_rng(key), data.sites._replace(y=None)
     with progress_bar(runtime.progress, n_repeats, "splits") as bar:
         for repeat in np.arange(n_repeats, dtype=np.int32):
@@ -57,7 +53,7 @@ def ratio_splits(
             seed, ratios = int(seeds.integers(2**31)), split.density_ratios if default else given
             if models is not None:
                 ratios = Learners(data).density_ratios(models, split.fold, seed)
-            ratios, means, clipped = runtime.run(tame, ratios, sites)
+            ratios, means, clipped = cross_fitting.tame(ratios, sites, L, rescale=given is None)
             yield RatioSplit(split.fold, seed, ratios, means, clipped, split.status)
             bar.update()
 

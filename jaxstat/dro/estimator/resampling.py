@@ -29,6 +29,12 @@ class Resampled(NamedTuple):
     failed: np.ndarray
 
 
+def expand(runtime: Runtime, problem: programs.Problem) -> tuple[Expansion, Partition]:
+    """The work that the draws and the profile both start from."""
+    cold = programs.is_small(problem.sites.X, problem.sites.X_target)
+    return runtime.start(Program.of(programs.expand, cold=cold), problem)
+
+
 def perturb(
     runtime: Runtime,
     problem: programs.Problem,
@@ -41,10 +47,9 @@ def perturb(
     n_draws: int,
 ) -> Resampled:
     """The perturbation draws. With none, and ``alpha0=0``, this is the Wald interval."""
-    expansion, partition = runtime.start(Program.of(programs.expand), problem)
-    noise, covariance = runtime.start(
-        Program.of(programs.prepare_draws), expansion, np.float64(inflation), np.bool_(debias)
-    )
+    expansion, partition = expand(runtime, problem)
+    prepare = Program.of(programs.prepare_draws, cold=True)
+    noise, covariance = runtime.start(prepare, expansion, np.float64(inflation), np.bool_(debias))
     p, L = expansion.moments.shape
 
     def make(draws: range) -> perturbation.Draw:
@@ -88,7 +93,9 @@ def solve_all(
     p, (_, d, block) = len(expansion.theta), partition.columns.shape
     solved = run_each(
         runtime,
-        Program.of(solve_at, hot=True, careful=False, float32=float32),
+        Program.of(
+            solve_at, hot=not programs.is_small(partition.columns), careful=False, float32=float32
+        ),
         distinct[order],
         (expansion, partition),
         floats_each=max(p // d * block, p * p),

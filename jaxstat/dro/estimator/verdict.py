@@ -43,7 +43,9 @@ def _check_separation(runtime: Runtime, data: Data, fitted: programs.Fitted) -> 
     with runtime.active():
         if rules_out_separation(data.sites.X[rows], data.sites.y[rows], probabilities):
             return
-    pooled = runtime.run(Program.of(programs.pooled_fit, n_classes=len(data.classes)), data.sites)
+    cold = programs.is_small(data.sites.X)
+    program = Program.of(programs.pooled_fit, cold=cold, n_classes=len(data.classes))
+    pooled = runtime.run(program, data.sites)
     if pooled.status == Status.DIVERGED:
         sizes = np.abs(pooled.theta).reshape(-1, len(data.columns)).max(0)
         sizes[np.arange(len(sizes)) == data.scaling.constant] = 0

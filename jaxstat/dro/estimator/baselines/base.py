@@ -22,6 +22,7 @@ from jaxstat.frontend import options
 from jaxstat.frontend.checks import PENALTY_REMEDY
 from jaxstat.frontend.encoding import encode_new
 from jaxstat.frontend.estimator import Estimator, Plan
+from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Runtime
 from jaxstat.frontend.summary import Summary
@@ -182,8 +183,8 @@ class RiskMinimiser(Estimator):
         with self._runtime().active():
             model = self._parameters.build(jax.numpy.asarray(self.params_))
             predict = model if self.predictor is None else partial(self.predictor, model)
-            # A copy: while JAX holds a user's array as float64, their float32 code fails on it.
-            return np.array(jax.vmap(lambda x: predict(x))(np.array(rows)))
+            # Padding copies: while JAX holds a user's array as float64, their float32 code fails.
+            return np.array(jax.vmap(lambda x: predict(x))(pad_rows(rows)))[: len(rows)]
 
 
 def _check_finite(fit: GroupFit, objective: Objective, classifies: bool) -> None:

@@ -47,9 +47,10 @@ class Outcome:
         if center:
             means = np.bincount(codes, weights * offsets) / np.bincount(codes, weights)
             y = offsets = offsets - means[codes]
-        mean = np.average(offsets, weights=weights)
-        spread = np.sqrt(np.average((offsets - mean) ** 2, weights=weights))
-        origin = np.average(y, weights=weights) if movable else 0
+        shares = weights / weights.sum()
+        mean = shares @ offsets
+        spread = np.sqrt(shares @ (offsets - mean) ** 2)
+        origin = y[0] - offsets[0] + mean if movable else 0
         return cls(y, float(origin), float(spread or abs(y[0]) or 1))
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
@@ -102,7 +103,9 @@ class RobustRegressor(RegressorMixin, Estimator):
         weights = data.target.weights[labels.rows]
         if self.center:  # the target's own mean is then no part of the model
             errors = errors - np.average(errors, axis=0, weights=weights)
-        centre = runtime.run(Program.of(fit_centre), pad_rows(errors), pad_weights(weights))
+        centre = runtime.run(
+            Program.of(fit_centre, cold=True), pad_rows(errors), pad_weights(weights)
+        )
         self.prior_centre_ = pd.Series(centre, data.source_index, name="centre")
         return region_of(self.prior, data.sources, centre)
 

@@ -7,14 +7,15 @@ import pandas as pd
 from sklearn.dummy import DummyRegressor
 from sklearn.utils.validation import check_is_fitted
 
-from jaxstat.dro.drol import CorrectedGram, corrected_gram
+from jaxstat.dro.drol import CorrectedGram, corrected_gram, drol_weights
 from jaxstat.dro.estimator import ratios
 from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.estimator.diagnostics import by_readable_name, tiny_notes
 from jaxstat.dro.estimator.learners import Learners, framed, predict_all
 from jaxstat.dro.estimator.own_nuisances import models_by_source
 from jaxstat.dro.estimator.regression.base import Outcome, RobustRegressor
-from jaxstat.dro.maximin import maximin_weights
+from jaxstat.dro.maximin import Maximin
+from jaxstat.engine import Region
 from jaxstat.frontend import options
 from jaxstat.frontend.draws import progress_bar
 from jaxstat.frontend.encoding import encode_new
@@ -31,15 +32,15 @@ _LEAST_TUNED = 6  # rows; by default, a source with fewer is fitted by its mean
 class DRoL(RobustRegressor):
     """``MaximinRegression`` with any learner in place of the linear model, and no intervals.
 
-    The weights come from a Gram matrix that is corrected for the learner's bias (Wang, Bühlmann and
-    Guo, arXiv 2309.02211). See docs/robust.md.
+    The method is from Wang, Bühlmann and Guo (arXiv 2309.02211). See docs/robust.md.
 
     Args:
         outcome_model: the regressor of y within a source, or a dict of them by source. None is
             a ``KernelRidge`` that tunes its own penalty and length scale.
         density_model: the classifier of target against source. None is a ridge logit.
         loss, prior, center: as in ``MaximinRegression``.
-        bias_correction: False uses the plain means of the predictions' products.
+        bias_correction: True takes the learners' bias out of the Gram matrix, as the paper does.
+            That suits weights for the true regressions, but the predictor mixes the fitted ones.
         covariate_shift: False takes every density ratio to be 1.
         n_folds, n_repeats: folds of each source, and random splits to average.
         formula, missing, random_state, device, batch_size, progress: as in ``CGDRO``.
@@ -47,8 +48,9 @@ class DRoL(RobustRegressor):
     Attributes:
         weights_: a series of the sources' weights.
         estimators_: each source's learner, fitted to all of its rows, in a dict.
-        gram_, worst_case_, prior_centre_, converged_, sources_, devices_: as in
-            ``MaximinRegression``.
+        worst_case_: the fitted predictor's least reward, or greatest loss, on the target. It is
+            estimated with held-out residuals.
+        gram_, prior_centre_, converged_, sources_, devices_: as in ``MaximinRegression``.
     """
 
     def __init__(
@@ -59,7 +61,7 @@ class DRoL(RobustRegressor):
         loss: str = "reward",
         prior: Any = None,
         center: bool = False,
-        bias_correction: bool = True,
+        bias_correction: bool = False,
         covariate_shift: bool = True,
         n_folds: int = 5,
         n_repeats: int = 1,
@@ -111,10 +113,12 @@ class DRoL(RobustRegressor):
         )
         estimate, on_target = self._fit_learners(runtime, data, outcome, models, splits)
 
-        gram = estimate.gram if self.bias_correction else estimate.plug_in
         region = self._region(runtime, data, labels, lambda rows: on_target[rows])
-        weigh = Program.of(_weigh, loss=self.loss)
-        fit = runtime.run(weigh, gram, estimate.noise, region)
+        weigh = Program.of(
+            _weigh, cold=True, loss=self.loss, bias_correction=bool(self.bias_correction)
+        )
+        fit = runtime.run(weigh, estimate, region)
+        gram = estimate.gram if self.bias_correction else estimate.plug_in
         self.gram_ = pd.DataFrame(gram * outcome.scale**2, data.source_index, data.source_index)
         fitted = (predict.args[0] for predict in self._predictors)  # each is a partial
         self.estimators_ = dict(zip(data.sources.tolist(), fitted, strict=True))
@@ -180,12 +184,11 @@ class DRoL(RobustRegressor):
             for split in splits:
                 held_out = learners.held_out_means(models, y, split.fold, split.seed)
                 labelled[np.arange(len(y)), codes] = held_out
-                scaled = (pad_rows(outcome.standardise(x)) for x in (labelled, on_target))
-                program = Program.of(corrected_gram)
-                estimates.append(runtime.run(program, sites, *scaled, split.ratios))
+                scaled = [pad_rows(outcome.standardise(x)) for x in (labelled, on_target)]
+                estimates.append(corrected_gram(sites, scaled[0], scaled[1], split.ratios))
                 bar.update()
         return CorrectedGram(*(np.mean(x, axis=0) for x in zip(*estimates, strict=True))), on_target
 
 
-def _weigh(gram: Any, noise: Any, region: Any, *, loss: str) -> Any:
-    return maximin_weights(gram, noise, loss=loss, region=region)
+def _weigh(estimate: CorrectedGram, region: Region | None, **options: Any) -> Maximin:
+    return drol_weights(estimate, region=region, **options)

@@ -1,88 +1,39 @@
 """The result of ``MaximinRegression.infer``: intervals, tests, and their reports."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from jaxstat.dro import intervals
-from jaxstat.dro.estimator.data import Data
 from jaxstat.dro.estimator.diagnostics import by_readable_name
-from jaxstat.dro.estimator.regression import programs
-from jaxstat.dro.estimator.regression.base import Outcome
+from jaxstat.dro.estimator.regression.sampler import Sampler
+from jaxstat.dro.estimator.regression.sources import LinearSources
 from jaxstat.dro.estimator.rules import Quantities, Union
-from jaxstat.dro.least_squares import SourceFits
-from jaxstat.dro.linear_maximin import Contrasts, source_contrasts
+from jaxstat.dro.linear_maximin import Contrasts
 from jaxstat.dro.maximin_sampling import mix
 from jaxstat.engine import Status
 from jaxstat.frontend import plots
 from jaxstat.frontend.bootstrapped import more_draws
 from jaxstat.frontend.contrasts import as_contrasts
-from jaxstat.frontend.draws import run_each
-from jaxstat.frontend.encoding import Encoding, encode_new
+from jaxstat.frontend.encoding import encode_new
 from jaxstat.frontend.labels import readable
 from jaxstat.frontend.options import count_tails
-from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.summary import Report, Summary
 from jaxstat.frontend.tables import as_null, as_table, row_labels
 from jaxstat.frontend.threads import one_blas_thread
 from jaxstat.frontend.wald import as_interval
-from jaxstat.frontend.warnings import warn
+from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 _METHODS = {
     "sampling": "sampling (the union over drawn weights)",
     "wald": "Wald (a comparator: it takes the weights as known, and can under-cover)",
 }
 _FLOATS_AT_ONCE = 1_000_000
-_FEW_CONTRASTS = 8
 
 
-@dataclass
-class LinearSources:
-    """The sources' fits on standardised data, and the way back to the user's units."""
-
-    runtime: Runtime
-    fits: SourceFits
-    to_units: np.ndarray  # (d, d)
-    origin: np.ndarray  # (d,) coefficients that predict the mean that was taken off y
-    encoding: Encoding
-    names: list[str]
-
-    @classmethod
-    def of(
-        cls, runtime: Runtime, data: Data, outcome: Outcome, fits: SourceFits
-    ) -> "LinearSources":
-        matrix = data.scaling.to_units()
-        origin = outcome.origin * matrix[:, data.scaling.constant or 0]
-        return cls(runtime, fits, matrix * outcome.scale, origin, data.encoding, data.columns)
-
-    def in_units(self, coef: np.ndarray) -> np.ndarray:
-        return coef @ self.to_units.T + self.origin
-
-    def contrasts(self, matrix: np.ndarray) -> Contrasts:
-        """Each source's estimates of (m, d) contrasts, all in the user's units."""
-        # At unit length, no rule in the solvers depends on the units.
-        loadings = matrix @ self.to_units
-        sizes = np.linalg.norm(loadings, axis=1)
-        loadings = loadings / np.where(sizes > 0, sizes, 1)[:, None]
-        estimates, variances = (
-            source_contrasts(self.fits, loadings)
-            if self.fits.sparse is None
-            else self._debiased(loadings)
-        )
-        return Contrasts(estimates * sizes + matrix @ self.origin, variances * sizes**2)
-
-    def _debiased(self, loadings: np.ndarray) -> Contrasts:
-        runtime, program = self.runtime, Program.of(programs.one_contrast)
-        if len(loadings) <= _FEW_CONTRASTS:  # a full batch would take far longer than these few
-            runtime = runtime.replace(batch_size=_FEW_CONTRASTS)
-        each = run_each(runtime, program, loadings, (self.fits,), floats_each=self.fits.coef.size)
-        return Contrasts(each.estimates.T, each.variances.T)
-
-
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class MaximinInference(Report):
     """Pointwise confidence sets for a ``MaximinRegression``.
 
@@ -94,18 +45,27 @@ class MaximinInference(Report):
     """
 
     method: str
-    notes: list[str]
-    _rule: Union
+    n_draws: int
+    _alpha0: float
+    _sampler: Sampler
     _linear: LinearSources
     _sources: pd.DataFrame
     _facts: dict[str, str]
-    _with_draws: Callable[[int], "MaximinInference"]
+    _fit_notes: list[str]
 
-    def extend(self, n_draws: int) -> "MaximinInference":
+    def __post_init__(self) -> None:
+        self._rule = Union(self._sampler.first(self.n_draws), self._alpha0)
+        self.notes = list(self._fit_notes)
+        if self.n_failed:
+            count = f"{self.n_failed} of {self.n_draws} draws"
+            self.notes.insert(0, f"The intervals are unbounded: {count} did not converge.")
+            warn(self.notes[0], ConvergenceWarning)
+
+    def extend(self, n_draws: int) -> Self:
         """A result with ``n_draws`` more draws, as if they had been asked for at the start."""
         if self.method == "wald":
             raise ValueError("The Wald interval has no draws to extend.")
-        return self._with_draws(more_draws(len(self.kept), n_draws, len(self._linear.names)))
+        return replace(self, n_draws=more_draws(self.n_draws, n_draws, len(self._linear.names)))
 
     @property
     def weight_draws(self) -> pd.DataFrame:
@@ -130,7 +90,7 @@ class MaximinInference(Report):
     def instability(self) -> float:
         """The mean of ‖q − q̂‖² / ‖Γ − Γ̂‖² over the draws. Above 0.5, a ridge may help."""
         draws: Any = self._rule.draws
-        return float(draws.instability) if len(self.kept) else np.nan
+        return float(draws.instability) if self.n_draws else np.nan
 
     def conf_int(
         self, alpha: float = 0.05, *, contrast: Any = None, alternative: str = "two-sided"
@@ -166,8 +126,8 @@ class MaximinInference(Report):
         """The coefficient table with the sources' weights, to print or to show in a notebook."""
         table = self.test(alpha=alpha)
         facts = self._facts | {"Intervals": f"{100 * (1 - alpha):g}%, {_METHODS[self.method]}"}
-        if len(kept := self.kept):
-            facts["Draws"] = f"{len(kept)}: {kept.sum()} kept, {self.n_failed} failed"
+        if self.n_draws:
+            facts["Draws"] = f"{self.n_draws}: {self.kept.sum()} kept, {self.n_failed} failed"
             facts["Instability"] = f"{self.instability:.2g}"
         more = {"Sources": by_readable_name(self._sources)}
         return Summary("Maximin regression", facts, table, more, self.notes)

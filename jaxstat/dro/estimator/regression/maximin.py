@@ -1,6 +1,5 @@
 """The maximin effect: robust linear regression for a target."""
 
-from copy import copy
 from functools import partial
 from typing import Any, Self
 
@@ -8,25 +7,23 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from jaxstat.dro import maximin_sampling as sampling
 from jaxstat.dro.estimator.data import Data
-from jaxstat.dro.estimator.diagnostics import name_sources, size_notes, unseen_notes
+from jaxstat.dro.estimator.diagnostics import size_notes, unseen_notes
 from jaxstat.dro.estimator.regression import programs
 from jaxstat.dro.estimator.regression.base import Labels, Outcome, RobustRegressor
-from jaxstat.dro.estimator.regression.inference import LinearSources, MaximinInference
-from jaxstat.dro.estimator.rules import Union
+from jaxstat.dro.estimator.regression.inference import MaximinInference
+from jaxstat.dro.estimator.regression.sampler import Sampler, check_entries
+from jaxstat.dro.estimator.regression.sources import LinearSources, sparsity_notes
 from jaxstat.dro.least_squares import SourceFits
 from jaxstat.dro.linear_maximin import GramEstimate
 from jaxstat.engine import Status
 from jaxstat.frontend import checks, options
-from jaxstat.frontend.draws import Made, run_draws
 from jaxstat.frontend.encoding import encode_new
 from jaxstat.frontend.estimator import Plan
 from jaxstat.frontend.padding import pad_rows
 from jaxstat.frontend.runtime import Program, Runtime, as_key
 from jaxstat.frontend.summary import Summary
 from jaxstat.frontend.threads import one_blas_thread
-from jaxstat.frontend.warnings import ConvergenceWarning, warn
 
 _REMEDY = "set lasso=True"
 
@@ -129,51 +126,13 @@ class MaximinRegression(RobustRegressor):
         options.check_choice("method", method, ("sampling", "wald"))
         options.check_non_negative("inflation", inflation)
         options.check_level("alpha0", alpha0)
-        how = method, inflation, alpha0, as_key(random_state)
-        return copy(self)._infer(*how, Made(), n_draws)
-
-    def _infer(
-        self,
-        method: str,
-        inflation: float,
-        alpha0: float,
-        key: np.ndarray,
-        made: Made,
-        n_draws: int,
-    ) -> MaximinInference:
-        estimate, (fit, ridge), L = self._estimate, self._weighed, len(self.sources_)
-        options.check_memory(
-            f"{n_draws:,} draws", n_draws * (len(self.params_) + L**2), "Lower n_draws."
-        )
-        runtime, again = self._runtime(), partial(self._infer, method, inflation, alpha0, key, made)
         if method == "wald":
-            alpha0 = 0
-            drawn = sampling.WeightDraw(*map(np.empty, [(0, L), 0, (0, L, L), 0]))
-        else:
-            _check_entries(L)
-            spread = runtime.start(
-                Program.of(sampling.gram_spread, loss=self._loss), estimate, np.float64(inflation)
-            )
-            draw = Program.of(sampling.draw_weights, loss=self._loss)
-            args = spread, ridge, self._allowed
-            make = partial(run_draws, runtime, draw, key, args=args, floats_each=L * L)
-            drawn = made.first(n_draws, make)
-        draws = sampling.with_fit(fit, drawn, estimate.coef)
-
-        notes = []
-        if failed := np.count_nonzero(draws.status[1:] != Status.CONVERGED):
-            notes = [f"The intervals are unbounded: {failed} of {n_draws} draws did not converge."]
-            warn(notes[0], ConvergenceWarning)
+            n_draws, alpha0 = 0, 0
+        runtime = self._runtime()
+        sampler = Sampler(runtime, self._problem, self._loss, inflation, as_key(random_state))
         facts = self._facts | {"Device": ", ".join(runtime.device_names)}
-        return MaximinInference(
-            method,
-            notes + self._notes,
-            Union(draws, alpha0),
-            self._linear,
-            self._sources,
-            facts,
-            again,
-        )
+        described = self._linear, self._sources, facts, self._notes
+        return MaximinInference(method, n_draws, alpha0, sampler, *described)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Short for ``infer().conf_int(alpha)``, drawn from the estimator's ``random_state``."""
@@ -219,7 +178,7 @@ class MaximinRegression(RobustRegressor):
         if not self.lasso:
             checks.check_size(int(data.source_rows.max()), d, "the largest source", _REMEDY)
         if self.ridge == "auto":
-            _check_entries(L)
+            check_entries(L)
         options.check_memory(
             f"The products of {d:,} columns in each of {L} sources",
             L * (12 * d**2 if self.lasso else 4 * d**2 + L**2),
@@ -238,16 +197,19 @@ class MaximinRegression(RobustRegressor):
         fits, estimate = result
         if fits.status == Status.DIVERGED:
             raise ValueError("A source's regression overflowed. Look for extreme values in X or y.")
-        self._allowed = self._region(
+        region = self._region(
             runtime,
             data,
             labels,
             lambda rows: estimate.predictions[rows] * outcome.scale + outcome.origin,
         )
-        ridge = None if self.ridge == "auto" else np.float64(self.ridge)
-        weigh = Program.of(programs.weigh, loss=self.loss)
-        self._weighed = runtime.run(weigh, key, estimate, ridge, self._allowed)
-        self._estimate, self._loss, fit = estimate, self.loss, self._weighed.fit
+        if self.ridge == "auto":
+            ridge = runtime.run(Program.of(programs.ridge, loss=self.loss), key, estimate, region)
+        else:
+            ridge = np.float64(self.ridge)
+        weigh = Program.of(programs.weigh, cold=True, loss=self.loss)
+        fit = runtime.run(weigh, estimate.gram, estimate.noise, ridge, region)
+        self._problem, self._loss = programs.Problem(estimate, fit, ridge, region), self.loss
         self._linear = LinearSources.of(runtime, data, outcome, fits)
 
         own = self._linear.in_units(fits.coef)
@@ -257,37 +219,17 @@ class MaximinRegression(RobustRegressor):
         self.coef_, self.intercept_ = self.params_[first:], float(self.params_[:first].sum())
         gram = estimate.gram * outcome.scale**2
         self.gram_ = pd.DataFrame(gram, data.source_index, data.source_index)
-        self.ridge_ = float(self._weighed.ridge)
+        self.ridge_ = float(ridge)
 
         columns = {"noise_sd": np.sqrt(fits.noise) * outcome.scale}
         if self.lasso:
             columns["non_zero"] = np.count_nonzero(fits.coef, axis=1)
-            notes = _sparsity_notes(data, columns["non_zero"])
+            notes = sparsity_notes(data, columns["non_zero"])
         else:
             notes = size_notes(data.sources, data.source_rows, len(data.columns))
         fit = fit._replace(status=max(fit.status, fits.status))
         notes += unseen_notes(data, fits.unseen)
-        self._record(runtime, data, outcome, fit, self._allowed, columns, notes)
+        self._record(runtime, data, outcome, fit, region, columns, notes)
         self._facts["Sources' fits"] = "debiased lasso" if self.lasso else "least squares"
         if self.ridge_:
             self._facts["Ridge"] = f"{self.ridge_:g}; intervals are for the effect with this ridge"
-
-
-def _check_entries(n_sources: int) -> None:
-    options.check_memory(
-        f"The covariance of the products of {n_sources} sources",
-        n_sources**4,
-        'Merge sources, or use ridge=0 and infer(method="wald").',
-    )
-
-
-def _sparsity_notes(data: Data, non_zero: np.ndarray) -> list[str]:
-    rows = data.source_rows
-    dense = (rows < 50) | (non_zero > 0.3 * rows)
-    if not dense.any():
-        return []
-    details = (f"{s} columns in use, {n} rows" for s, n in np.c_[non_zero, rows][dense])
-    return [
-        f"Too small to trust: source {name_sources(data.sources[dense], details)}. The debiased "
-        "lasso needs many more rows than columns that matter, and intervals may miss."
-    ]

@@ -14,9 +14,13 @@ from jaxstat.engine import Region
 from jaxstat.frontend.runtime import wrap_key
 
 
-class Weighed(NamedTuple):
+class Problem(NamedTuple):
+    """What inference needs of a fit."""
+
+    estimate: GramEstimate
     fit: Maximin
     ridge: Array
+    region: Region | None
 
 
 def fit_sources(
@@ -27,14 +31,12 @@ def fit_sources(
     return fits, estimate_gram(sites, fits)
 
 
-def weigh(
-    key: Array, estimate: GramEstimate, ridge: Array | None, region: Region | None, *, loss: str
-) -> Weighed:
-    """A ridge of None is chosen from the data."""
-    if ridge is None:
-        ridge = choose_ridge(wrap_key(key), estimate, loss=loss, region=region)
-    fit = maximin_weights(estimate.gram, estimate.noise, loss=loss, ridge=ridge, region=region)
-    return Weighed(fit, ridge)
+def ridge(key: Array, estimate: GramEstimate, region: Region | None, *, loss: str) -> Array:
+    return choose_ridge(wrap_key(key), estimate, loss=loss, region=region)
+
+
+def weigh(gram: Array, noise: Array, ridge: Array, region: Region | None, *, loss: str) -> Maximin:
+    return maximin_weights(gram, noise, loss=loss, ridge=ridge, region=region)
 
 
 def one_contrast(contrast: Array, fits: SourceFits) -> Contrasts:
