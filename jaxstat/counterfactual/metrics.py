@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jaxstat.engine.arrays import namespace
+
 
 def pehe(predicted: Array, truth: Array, weights: Array | None = None) -> Array:
     """The mean squared error of the rows' effects. With more than two arms this is the mPEHE."""
@@ -23,7 +25,7 @@ def pairwise_errors(
 
     Given the observed ``arms``, a pair is scored only on the rows of its two arms.
     """
-    xp, errors = predicted.__array_namespace__(), predicted - truth
+    xp, errors = namespace(predicted), predicted - truth
     weights = xp.ones_like(errors[:, 0]) if weights is None else weights
     squares, biases = [], []
     for first in range(errors.shape[1] - 1):
@@ -44,7 +46,7 @@ def nn_pehe(
     ``neighbours`` is (rows, arms, k): the numbers of each row's nearest rows in each arm.
     """
     own = arms[:, None] == np.arange(predicted.shape[1])
-    imputed = predicted.__array_namespace__().where(own, y[:, None], y[neighbours].mean(-1))
+    imputed = namespace(predicted).where(own, y[:, None], y[neighbours].mean(-1))
     return pairwise_errors(predicted, imputed, arms, weights)[0].mean()
 
 
@@ -53,7 +55,7 @@ def policy_risk(predicted: Array, y: Array, arms: Array) -> Array:
 
     It is NaN if the policy assigns an arm to rows of which none received it.
     """
-    xp, labels = predicted.__array_namespace__(), np.arange(predicted.shape[1])
+    xp, labels = namespace(predicted), np.arange(predicted.shape[1])
     chosen = (predicted.argmax(1)[:, None] == labels).astype(predicted.dtype)
     followed = chosen * (arms[:, None] == labels)
     means = xp.where(chosen.any(0), _mean(y[:, None], followed), 0)
@@ -69,5 +71,5 @@ def att_error(effects: Array, y: Array, treated: Array, controls: Array) -> Arra
 
 
 def _mean(values: Array, marked: Array) -> Any:
-    xp, count = values.__array_namespace__(), marked.sum(0)
+    xp, count = namespace(values), marked.sum(0)
     return xp.where(count > 0, (values * marked).sum(0) / xp.maximum(count, 1), xp.nan)

@@ -32,7 +32,7 @@ class Network(eqx.Module):
     def init(
         cls,
         key: Array,
-        n_features: int,
+        n_columns: int,
         n_arms: int,
         *,
         width: int = 48,
@@ -42,9 +42,9 @@ class Network(eqx.Module):
         dtype: Any = jnp.float32,
     ) -> "Network":
         """Weights from N(0, 1 / inputs). A ``representation`` replaces the shared layers."""
-        sizes = [n_features] + [width] * depth
+        sizes = [n_columns] + [width] * depth
         if representation is not None:
-            row = jax.ShapeDtypeStruct((n_features,), dtype)
+            row = jax.ShapeDtypeStruct((n_columns,), dtype)
             sizes = list(eqx.filter_eval_shape(representation, row).shape)
         head_sizes = [sizes[-1]] + [width] * head_depth + [1]
         shapes = [*pairwise(sizes), *((n_arms, *shape) for shape in pairwise(head_sizes))]

@@ -170,7 +170,7 @@ def test_validation_rotates_through_every_arm():
 
 def test_average_effect_is_the_augmented_estimator(fit):
     ate = fit.average_effect(n_seeds=1)
-    inverse = np.eye(2)[SIM.treatment] / ate.propensity_
+    inverse = np.eye(2)[SIM.treatment] / ate.propensity_.clip(5 / np.sqrt(700) / np.log(700))
     inverse, residuals = inverse / inverse.mean(0), SIM.y[:, None] - ate.outcomes_
     shift = (inverse * residuals).mean(0)
     scores = np.diff(ate.outcomes_ + shift + inverse * (residuals - shift))[:, 0]
@@ -179,6 +179,12 @@ def test_average_effect_is_the_augmented_estimator(fit):
     assert 1 < ate.stderr_[0] / (scores.std() / np.sqrt(700)) < 1.05  # HC3 widens it a little
     assert abs(ate.params_ - DESIGN.truth) < 3 * ate.stderr_
     assert pickle.loads(pickle.dumps(ate)).conf_int().index.tolist() == ["1 - 0"]
+
+    # One wild estimate of a propensity must not take over its arm.
+    wild = ate.propensity_.copy()
+    wild[0, SIM.treatment[0]] = 1e-6
+    spoilt = type(ate)()._fit_given(fit._study, ate.outcomes_, wild, ([1], 0), [])
+    assert abs(spoilt.params_ - ate.params_) < ate.stderr_
 
 
 def test_cross_fitting_never_sees_a_rows_own_outcome():

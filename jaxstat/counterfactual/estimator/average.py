@@ -36,7 +36,7 @@ class CrossFittedATE(ATE):
         notes: list[str],
     ) -> Self:
         own = study.arms[:, None] == np.arange(study.n_arms)
-        inverse = np.divide(1, propensity, np.zeros_like(propensity), where=own)
+        inverse = np.divide(1, propensity.clip(_floor(study)), np.zeros_like(propensity), where=own)
         residuals = study.y[:, None] - outcomes
         corrections = np.average(residuals, 0, inverse * study.weights[:, None])
         means = np.average(outcomes, 0, study.weights) + corrections
@@ -67,6 +67,17 @@ class CrossFittedATE(ATE):
 
     def _describe_solution(self, theta: np.ndarray) -> None:
         """The setup's extras say it all."""
+
+
+def _floor(study: Study) -> float:
+    """For estimated propensities. It fades with the rows, and so leaves no bias in the limit.
+
+    A model that extrapolates to an outlying row could otherwise give it most of its arm's weight.
+    """
+    if study.propensity is not None:
+        return 0
+    n = len(study.y)
+    return min(5 / (np.sqrt(n) * np.log(n)), 0.05) * 2 / study.n_arms
 
 
 def _augmented_means(theta: Array, row: tuple, _: Any) -> Array:

@@ -23,6 +23,8 @@ from jaxstat.frontend.runtime import as_key
 from jaxstat.frontend.summary import Summary
 from jaxstat.frontend.warnings import ConvergenceWarning, DataWarning, warn
 
+_FEW_ROWS = 5000  # up to here, larger batches than the fit's save less than compiling them costs
+
 
 class Fitting(Predictions):
     """A subclass stores the options that ``TARNet`` describes."""
@@ -90,7 +92,10 @@ class Fitting(Predictions):
         rng = np.random.default_rng([*self._key, n_folds])
         held = deal_folds(rng, study.arms, n_folds) == np.arange(n_folds)[:, None]
         starts = [self._starts(study, self.propensity_, ~fold, n_seeds, rng) for fold in held]
-        trained = runs.train_all(runtime, [(one, self._recipe) for fold in starts for one in fold])
+        every = [(one, self._recipe) for fold in starts for one in fold]
+        as_fitted = runtime.on_cpu and len(study.y) <= _FEW_ROWS
+        batches = runs.with_batches_for(runtime, self.n_seeds if as_fitted else len(every))
+        trained = runs.train_all(batches, every)
 
         outcomes, scores = np.empty((2, len(study.y), study.n_arms))
         curves = additive.curved_columns(study.X)

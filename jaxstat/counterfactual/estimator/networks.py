@@ -42,7 +42,7 @@ class TARNet(_Options):
         width, depth, head_depth: the units of each hidden layer, the shared layers, and each
             head's hidden layers. ``head_depth=0`` gives one network with an output for each arm.
         representation: replaces the shared layers. An Equinox module from one standardised row to
-            a vector, or a function of ``(n_features, key)`` that builds one for each seed.
+            a vector, or a function of ``(n_columns, key)`` that builds one for each seed.
         learning_rate, penalty: Adam's step, and a ridge on the heads' weights. The ridge is set
             against the sum of the rows' losses, so it fades as they grow.
         minibatch: the rows of each arm in a step.

@@ -24,7 +24,7 @@ class Representation(eqx.Module):
 
 
 def start_representations(
-    given: Any, n_features: int, key: np.ndarray, n_seeds: int
+    given: Any, n_columns: int, key: np.ndarray, n_seeds: int
 ) -> list[Representation | None]:
     """Where each seed starts. Call it inside ``Runtime.active``."""
     if given is None:
@@ -33,14 +33,14 @@ def start_representations(
         modules = [given] * n_seeds
     else:
         with blamed("representation", "with the number of columns and a key, to build a module"):
-            modules = [given(n_features, key_of(key, seed)) for seed in range(n_seeds)]
+            modules = [given(n_columns, key_of(key, seed)) for seed in range(n_seeds)]
     weights = [
         jax.tree.map(lambda x: np.array(x, np.float32), eqx.filter(module, eqx.is_inexact_array))
         for module in modules
     ]
     apply = _Apply(eqx.filter(eqx.nn.inference_mode(modules[0]), eqx.is_inexact_array, True))
-    with blamed("representation", f"with one row of {n_features} standardised columns"):
-        program = Traced(apply, weights[0], np.zeros(n_features, np.float32))
+    with blamed("representation", f"with one row of {n_columns} standardised columns"):
+        program = Traced(apply, weights[0], np.zeros(n_columns, np.float32))
     return [Representation(one, program.captured, program) for one in weights]
 
 

@@ -18,7 +18,7 @@ from jaxstat.counterfactual.estimator.representation import Representation
 from jaxstat.counterfactual.network import Network
 from jaxstat.counterfactual.training import STEPS_PER_ROUND, Rows, Settings, Trained, shrink, train
 from jaxstat.engine.rows import map_rows
-from jaxstat.frontend.batches import count_cores
+from jaxstat.frontend.cores import count_cores
 from jaxstat.frontend.draws import key_of, run_each
 from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
 from jaxstat.frontend.runtime import Program, Runtime
@@ -104,6 +104,13 @@ def train_all(runtime: Runtime, runs: Sequence[tuple[Start, Recipe]]) -> list[Tr
     return [results[place] for place in range(len(runs))]
 
 
+def with_batches_for(runtime: Runtime, n_runs: int) -> Runtime:
+    """Equally many batches for each core or device, unless the user has set their size."""
+    lanes = count_cores() if runtime.on_cpu and len(runtime.devices) == 1 else len(runtime.devices)
+    n_batches = lanes * -(-n_runs // (lanes * (_CPU_BATCH if runtime.on_cpu else _GPU_BATCH)))
+    return runtime.replace(batch_size=runtime.batch_size or -(-n_runs // n_batches))
+
+
 def predict(
     runtime: Runtime, study: Study, networks: Sequence[Network], X: np.ndarray
 ) -> np.ndarray:
@@ -123,15 +130,12 @@ def _train_alike(
     rows = jax.tree.map(
         lambda *parts: pad_rows(np.concatenate(parts)), *map(_rows, studies.values())
     )
-    room = capacity(max(len(start.validation) for start, _ in runs))
+    # At least the default quarter, so that folds and nearby sizes share a program.
+    room = capacity(max(capacity(max(sizes)) // 4, *(len(start.validation) for start, _ in runs)))
     items = [_item(start, recipe, offsets[id(start.study)], room) for start, recipe in runs]
 
-    # Equally many batches for each core or device.
-    lanes = count_cores() if runtime.on_cpu and len(runtime.devices) == 1 else len(runtime.devices)
-    most = _CPU_BATCH if runtime.on_cpu else _GPU_BATCH
-    n_batches = lanes * -(-len(runs) // (lanes * most))
     return run_each(
-        runtime.replace(batch_size=runtime.batch_size or -(-len(runs) // n_batches)),
+        with_batches_for(runtime, len(runs)),
         program,
         jax.tree.map(lambda *parts: np.stack(parts), *items),
         (rows, np.int32(rounds)),
