@@ -165,6 +165,8 @@ def test_bootstrap_options_and_pickling():
         )
     doubled = fit.bootstrap(600, refit=False, of=lambda mean: 2 * mean)
     np.testing.assert_allclose(doubled.stderr, 2 * fit.stderr_, rtol=0.06)
+    # The refits differ from the shortcut only by the total of their weights.
+    np.testing.assert_allclose(2 * draws.draws, doubled.draws, atol=fit.stderr_[0])
     opened = pickle.loads(pickle.dumps(fit))
     np.testing.assert_array_equal(opened.bootstrap(600).draws, draws.draws)
 

@@ -68,7 +68,9 @@ class Samples:
 
     def anchored(self) -> "Samples":
         """With each model's scores taken at the estimator's fit to that model's predictions."""
-        program = Program.of(programs.fit_models, hot=True, features=self.features)
+        program = Program.of(
+            programs.fit_models, hot=True, features=replace(self.features, bases=())
+        )
         anchors = self.runtime.run(program, self.labelled.theta, self.ours, self.pilot, self.share)
         return replace(self, constants=self.constants._replace(anchors=anchors))
 
@@ -166,8 +168,10 @@ class Samples:
         """Each block's share of the weight, and its rows."""
         total = weights.sum()
         for start in range(0, len(weights), _TABLE_ROWS):
-            block = jax.tree.map(itemgetter(slice(start, start + _TABLE_ROWS)), (rows, weights))
-            yield block[1].sum() / total, self._problem(*block, _TABLE_ROWS)
+            block, own = jax.tree.map(
+                itemgetter(slice(start, start + _TABLE_ROWS)), (rows, weights)
+            )
+            yield own.sum() / total, self._problem(block, own, _TABLE_ROWS)
 
     def _problem(self, rows: Rows, weights: np.ndarray, least_rows: int) -> Problem:
         problem = Problem(rows, weights, self.constants)
