@@ -29,7 +29,7 @@ def test_the_smallest_hospital_makes_the_set_unbounded_and_is_named():
     assert len(result.plot().lines) == 4  # with arrows at both ends
 
 
-@pytest.mark.parametrize("target_code", [6.0, 6.7, 6.8])
+@pytest.mark.parametrize("target_code", [6.0, 3.1, 6.8])
 def test_the_answer_does_not_hinge_on_the_seed(target_code):
     patients = PATIENTS[PATIENTS["hospital"] > 0.2]
     models = [fit(patients, target_code, random_state=seed) for seed in range(10)]
