@@ -65,7 +65,7 @@ class HAC:
         return d.T @ d + lagged + lagged.T
 
 
-class Variance(NamedTuple):
+class CovType(NamedTuple):
     """A ``cov_type`` that suits the data."""
 
     name: str
@@ -74,7 +74,7 @@ class Variance(NamedTuple):
     most_df: float = np.inf  # if the variance rests on few rows, as a density does
 
     @classmethod
-    def of(cls, cov_type: Any, units: Units, by_row: str, by_cluster: str) -> "Variance":
+    def of(cls, cov_type: Any, units: Units, by_row: str, by_cluster: str) -> "CovType":
         """``by_row`` and ``by_cluster`` are the estimator's defaults."""
         hac = cov_type if isinstance(cov_type, HAC) else HAC() if cov_type == "HAC" else None
         name = (

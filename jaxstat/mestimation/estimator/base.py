@@ -13,7 +13,7 @@ from jaxstat.frontend.estimator import Plan
 from jaxstat.frontend.padding import capacity, pad_rows
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime
-from jaxstat.frontend.sandwich import Variance
+from jaxstat.frontend.sandwich import CovType
 from jaxstat.frontend.units import Units
 from jaxstat.frontend.warnings import ConvergenceWarning, warn
 from jaxstat.mestimation.estimator import programs, verdict
@@ -42,8 +42,8 @@ class Sandwich(Resampling):
         options.check_count("max_iter", max_iter, optional=True)
         return max_iter or 200
 
-    def _variance_for(self, units: Units) -> Variance:
-        return Variance.of(self.cov_type, units, *self._default_cov_types)
+    def _variance_for(self, units: Units) -> CovType:
+        return CovType.of(self.cov_type, units, *self._default_cov_types)
 
     def _plan(self, *data: Any, **named: Any) -> Plan:
         options.check_choice("missing", self.missing, MISSING)
@@ -85,7 +85,7 @@ class Sandwich(Resampling):
         return Plan(runtime, program, args, partial(self._finish, runtime, setup, variance))
 
     def _finish(
-        self, runtime: Runtime, setup: Setup, variance: Variance, fitted: programs.Fitted
+        self, runtime: Runtime, setup: Setup, variance: CovType, fitted: programs.Fitted
     ) -> None:
         theta, units = np.asarray(fitted.theta), setup.units
         unfinished = self._check_solution(runtime, setup, theta, fitted.status)
@@ -120,7 +120,7 @@ class Sandwich(Resampling):
         return verdict.check_solution(runtime, setup, setup.init, theta, status, self._remedy)
 
 
-def _check_variance(cov: np.ndarray, variance: Variance) -> None:
+def _check_variance(cov: np.ndarray, variance: CovType) -> None:
     if np.isfinite(cov).all():
         return
     if not variance.power:

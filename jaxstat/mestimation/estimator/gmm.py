@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from jaxstat.engine import Status
 from jaxstat.frontend.runtime import Program, Runtime
-from jaxstat.frontend.sandwich import Variance
+from jaxstat.frontend.sandwich import CovType
 from jaxstat.frontend.wald import WaldTest
 from jaxstat.mestimation.estimator import programs
 from jaxstat.mestimation.estimator.setup import Setup
@@ -19,7 +19,7 @@ _MAX_UPDATES = 200
 def solve_gmm(
     runtime: Runtime,
     setup: Setup,
-    variance: Variance,
+    variance: CovType,
     weight_matrix: np.ndarray | None,
     max_iter: int,
 ) -> Setup:

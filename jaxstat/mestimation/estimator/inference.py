@@ -12,7 +12,7 @@ from jaxstat.frontend import plots
 from jaxstat.frontend.contrasts import as_contrasts
 from jaxstat.frontend.estimator import Estimator
 from jaxstat.frontend.runtime import Program
-from jaxstat.frontend.sandwich import Variance
+from jaxstat.frontend.sandwich import CovType
 from jaxstat.frontend.summary import Summary
 from jaxstat.frontend.tracing import Traced, blamed, trace_values
 from jaxstat.frontend.wald import Normal, WaldTest
@@ -39,7 +39,7 @@ class Inference(Estimator):
     params_: np.ndarray
     param_names_: list[str]
     _setup: Setup
-    _variance: Variance
+    _variance: CovType
     _theta: np.ndarray
     _theta_cov: np.ndarray | None
     _notes: list[str]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxstat.engine import Status
 from jaxstat.frontend.options import check_memory
 from jaxstat.frontend.runtime import Program, Runtime
-from jaxstat.frontend.sandwich import Variance
+from jaxstat.frontend.sandwich import CovType
 from jaxstat.frontend.units import Units
 from jaxstat.mestimation.equations import Equations
 from jaxstat.mestimation.estimator.programs import Fitted, Problem
@@ -22,8 +22,8 @@ class TooManyParameters(ValueError, AttributeError):
     """Also an AttributeError, so that a network's fit has no ``stderr_``."""
 
 
-def variance_for(cov_type: Any, units: Units) -> Variance:
-    variance = Variance.of(cov_type, units, "HC0", "CR1")
+def variance_for(cov_type: Any, units: Units) -> CovType:
+    variance = CovType.of(cov_type, units, "HC0", "CR1")
     if variance.power:
         raise ValueError(
             f'{variance.name} needs the Hessian. Use solver="newton", or the default cov_type.'
