@@ -69,8 +69,8 @@ class Scaling(NamedTuple):
         """The scaled columns, with ``pad_rows`` if asked, which then costs no further copy."""
         if not isinstance(X, np.ndarray):
             ones = jnp.ones((len(X), int(self.intercept)))
-            scaled = jnp.hstack([ones, (X - self.centre) / self.scale])
-            return pad_rows(scaled) if padded else scaled
+            whole = jnp.hstack([ones, (X - self.centre) / self.scale])
+            return pad_rows(whole) if padded else whole
         n, first = len(X), int(self.intercept)
         scaled = aligned_empty(capacity(n) if padded else n, first + X.shape[1])
         centres, factors = (

@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 
-from jaxstat.frontend.jaxprs import lift_numbers, spell
+from jaxstat.frontend.jaxprs import find_numbers, lift_numbers, spell
 from jaxstat.frontend.tables import on_accelerator
 
 
@@ -25,7 +25,8 @@ class Traced:
     """``function(*inputs)`` as ``traced(*inputs, captured)``. Equal programs compare equal.
 
     The function returns one array. Unless ``literal``, the floats that it mentions are captured
-    too, so that a loop over a penalty or a threshold compiles once.
+    too, so that a loop over a penalty or a threshold compiles once. A pickle passes ``kept``, so
+    that what was captured still fits if a global has changed since.
     """
 
     def __init__(
@@ -35,15 +36,27 @@ class Traced:
         differentiable: bool = True,
         literal: bool = False,
         float32: bool = False,
+        kept: tuple | None = None,
     ) -> None:
         self._function = function
-        self._options = {"differentiable": differentiable, "literal": literal, "float32": float32}
+        self._options: dict = {
+            "differentiable": differentiable,
+            "literal": literal,
+            "float32": float32,
+        }
         with jax.enable_x64(not float32):
             self._inputs = jax.tree.map(_shape_of, inputs)
             program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*self._inputs)
             # Copies: while JAX holds a user's array as float64, their float32 code fails on it.
             arrays = [x if on_accelerator(x) else np.array(x) for x in map(_plain, program.consts)]
-            self.jaxpr, numbers = (program.jaxpr, ()) if literal else lift_numbers(program.jaxpr)
+            found = find_numbers(program.jaxpr)
+            self._kept = found if kept is None else kept
+            if literal:
+                self.jaxpr, numbers = program.jaxpr, np.empty(0)
+            elif len(self._kept) == len(found):
+                self.jaxpr, numbers = lift_numbers(program.jaxpr, self._kept)
+            else:
+                raise ValueError("The function has changed since it was pickled. Fit again.")
             self.captured = arrays + [numbers] * bool(len(numbers))
             self._program = program.replace(jaxpr=self.jaxpr, consts=arrays)
             self._key = _digest(_Spelled(spell(self.jaxpr), differentiable, self._lower))
@@ -62,7 +75,7 @@ class Traced:
     def in_float32(self) -> "Traced":
         """The same function, computing in float32. It takes the same ``captured`` arrays."""
         # It keeps its own numbers, since some depend on the precision.
-        options = self._options | {"literal": True, "float32": True}
+        options: dict = self._options | {"literal": True, "float32": True}
         narrow = Traced(self._function, *self._inputs, **options)
         if list(map(np.shape, narrow.captured)) != list(map(np.shape, self._program.consts)):
             raise ValueError('The function differs in float32. Use dtype="float64".')
@@ -75,7 +88,7 @@ class Traced:
         return isinstance(other, Traced) and self._key == other._key
 
     def __reduce__(self) -> tuple:
-        return partial(Traced, **self._options), (self._function, *self._inputs)
+        return partial(Traced, **self._options, kept=self._kept), (self._function, *self._inputs)
 
     def _lower(self) -> str:
         def probe(first: Any, *rest: Any) -> Any:

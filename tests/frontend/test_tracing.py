@@ -1,5 +1,7 @@
 """Users' functions compare equal exactly when they compute the same thing."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,3 +51,22 @@ def test_another_float_is_the_same_program_with_other_captured_values(x64):
     assert first(X, first.captured) == pytest.approx(12)
     assert first(X, second.captured) == pytest.approx(8.1)
     assert second.in_float32()(X, second.captured) == pytest.approx(8.1)
+
+
+SETTINGS = {}
+
+
+def scaled(x):
+    return (SETTINGS["scale"] * x + 0.1).sum() if SETTINGS["scale"] else x.sum()
+
+
+@pytest.mark.parametrize(("then", "now"), [(0.3, 0.7), (0.3, 1.0), (1.0, 0.3), (1.0, 2.0)])
+def test_a_pickle_keeps_its_floats_when_a_global_changes(then, now, x64):
+    SETTINGS["scale"] = then
+    traced = Traced(scaled, X)
+    stored = pickle.dumps(traced)
+    SETTINGS["scale"] = now
+    assert pickle.loads(stored)(X, traced.captured) == pytest.approx(3 * then + 0.3)
+    SETTINGS["scale"] = 0
+    with pytest.raises(ValueError, match="has changed"):
+        pickle.loads(stored)

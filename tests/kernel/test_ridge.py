@@ -141,8 +141,11 @@ def test_users_functions_and_modules_are_never_stale():
     assert_allclose(pickle.loads(pickle.dumps(ours)).predict(POINTS), expected)
 
 
+DECAY = jnp.exp
+
+
 def global_kernel(x, z):
-    return jnp.exp(-GAMMA * jnp.sum((x - z) ** 2))
+    return DECAY(-GAMMA * jnp.sum((x - z) ** 2))
 
 
 def test_a_pickle_notices_that_its_function_has_changed(monkeypatch):
@@ -150,8 +153,11 @@ def test_a_pickle_notices_that_its_function_has_changed(monkeypatch):
     expected = peer(gamma=GAMMA).fit(X, Y).predict(POINTS)
     assert_allclose(pickle.loads(saved).predict(POINTS), expected)
     monkeypatch.setitem(globals(), "GAMMA", 2.0)
-    with pytest.raises(ValueError, match="has changed"):
-        pickle.loads(saved)
+    assert_allclose(pickle.loads(saved).predict(POINTS), expected)
+    for other in jnp.exp2, jnp.sqrt:
+        monkeypatch.setitem(globals(), "DECAY", other)
+        with pytest.raises(ValueError, match="has changed"):
+            pickle.loads(saved)
 
 
 def test_influence_and_draws_follow_the_smoother():

@@ -99,7 +99,7 @@ class Model:
         """A pickle names a user's function, which may since have changed."""
         self.__dict__.update(state)
         for kernel, values in self.probes:
-            if np.abs(self._probe(kernel) - values).max() > 1e-6 * np.abs(values).max():
+            if not np.abs(self._probe(kernel) - values).max() <= 1e-6 * np.abs(values).max():
                 raise ValueError(
                     "The kernel's function, or a global that it reads, has changed since this "
                     "model was fitted. Restore it, or fit again."
