@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from jaxstat.decisions.enclosures import greatest
 from jaxstat.engine.arrays import namespace
 
 
@@ -21,13 +22,15 @@ class Decision(NamedTuple):
 
 def decide(worst_case: Array) -> Decision:
     """Choose along the last axis."""
-    return Decision(worst_case.argmin(-1), worst_case.min(-1), worst_case)
+    xp, action = namespace(worst_case), worst_case.argmin(-1)
+    bound = xp.take_along_axis(worst_case, action[..., None], -1)[..., 0]  # NaN if any is
+    return Decision(action, bound[()], worst_case)
 
 
 def as_if(losses: Array, inside: Array, max_loss: float = np.inf) -> Decision:
     """Minimax for (actions, θ) losses over the θ ``inside`` the set. None gives ``max_loss``."""
     xp = namespace(losses, inside, max_loss)
-    worst = xp.max(losses, -1, where=inside, initial=-xp.inf)
+    worst = _greatest(xp.where(inside, losses, -xp.inf))
     return decide(xp.where(inside.any(), worst, max_loss))
 
 
@@ -43,7 +46,7 @@ def e_minimax(
 ) -> Decision:
     """Minimax for positive (actions, θ) losses, each over its θ's scaled e-value."""
     xp = namespace(losses, log_e, multiple)
-    return decide(xp.exp((xp.log(losses) - log_denominator(log_e, multiple, truncated)).max(-1)))
+    return decide(xp.exp(_greatest(xp.log(losses) - log_denominator(log_e, multiple, truncated))))
 
 
 def adoption_risk(default_loss: Any, max_loss: Any, alpha: Any, probability: Any = 1) -> Any:
@@ -56,3 +59,8 @@ def treated_share(gain: Array, cost: Any) -> Array:
     """The share a in [0, 1] that maximises a·gain − cost·a²."""
     xp = namespace(gain, cost)
     return xp.where(cost > 0, xp.clip(gain / xp.where(cost > 0, 2 * cost, 1), 0, 1), gain > 0)
+
+
+def _greatest(values: Any) -> Array:
+    """Along the last axis, and NaN if any is."""
+    return greatest(values, -1) if isinstance(values, Array) else values.max(-1, initial=-np.inf)

@@ -239,6 +239,15 @@ def test_pure_table_rule_under_jit():
     assert as_if(table, inside & False).bound == np.inf
 
 
+@pytest.mark.parametrize("shape", [(2, 5000), (5000, 2)])
+def test_pure_rules_do_not_skip_an_undefined_loss(shape):
+    table, n = np.ones(shape, np.float32), shape[1]
+    table[1, 1] = np.nan
+    assert np.isnan(jax.jit(js.decisions.as_if)(table, np.ones(n, bool)).bound)
+    assert np.isnan(jax.jit(js.decisions.e_minimax)(table, np.zeros(n, np.float32)).bound)
+    assert js.decisions.as_if(table, np.arange(n) != 1).bound == 1
+
+
 def test_every_certificate_is_matched_by_an_as_if_rule():
     for table in np.random.default_rng(2).random((30, 4, 6)):
         claimed = np.median(table[2])
