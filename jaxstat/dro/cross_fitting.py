@@ -11,6 +11,7 @@ from jaxstat.dro import nuisances as default
 from jaxstat.dro.moments import Nuisances, Sites, moments
 from jaxstat.engine.arrays import namespace
 from jaxstat.engine.folds import Tiles, deal
+from jaxstat.engine.linalg import after
 from jaxstat.engine.precision import full_precision
 
 MAX_RATIO = 1e3  # larger density ratios are clipped
@@ -117,6 +118,7 @@ def fit_split(
             features, training, tiles.fold, n_classes
         )
         split = Split(tiles.fold, status, *predictions)
+        training = training._replace(weights=after(predictions[0], training.weights))
     if density and not (sites.pooled and n_sources == 1):
         ratios, status = default.density_ratios(features, training, tiles.fold, sites.pooled)
         split = split._replace(density_ratios=ratios, status=jnp.maximum(split.status, status))

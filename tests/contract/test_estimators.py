@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone
 
 import jaxstat as js
 from benchmarks.jobs import jobs_of
+from jaxstat.engine.linalg import after
+from jaxstat.frontend import runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 JOBS = jobs_of(300)
@@ -162,6 +165,42 @@ def test_copies_and_reruns_give_the_same_answer(name):
 def test_names_stay_text_in_a_notebook(name):
     html = fitted(name, as_pandas(JOBS[name].data[0])).summary()._repr_html_()
     assert "<b>a" not in html
+
+
+def races(jaxpr):
+    """Whether some batched factorisation does not wait for the one before it."""
+    waiting = None  # the values that depend on the latest one
+    for step in jaxpr.eqns:
+        waits = waiting is None or any(id(value) in waiting for value in step.invars)
+        if runtime._factorises(jaxpr.replace(eqns=[step])):
+            if not waits or any(map(races, jaxprs_in_params(step.params))):
+                return True
+            waiting = set(map(id, step.outvars))
+        elif waiting is not None and waits:
+            waiting |= set(map(id, step.outvars))
+    return False
+
+
+def test_a_race_is_seen():
+    def both(A, chained):
+        first = jnp.linalg.cholesky(A)
+        return first, jnp.linalg.inv(after(first, A) if chained else A)
+
+    traced = jax.make_jaxpr(both, static_argnums=1)
+    assert [races(traced(np.ones((2, 3, 3)), x).jaxpr) for x in (False, True)] == [True, False]
+
+
+@jobs_where()
+def test_no_two_batches_are_factorised_at_once(name, monkeypatch):
+    """They can deadlock a CPU's threads, but only when large, and only now and then."""
+    launch = runtime.Runtime.launch
+
+    def checked(self, program, *args):
+        assert not races(runtime._jitted(program, self.on_cpu).trace(*args).jaxpr.jaxpr)
+        return launch(self, program, *args)
+
+    monkeypatch.setattr(runtime.Runtime, "launch", checked)
+    answer(name, fitted(name))
 
 
 @jobs_where()
