@@ -78,7 +78,10 @@ def row_of(name):
     cells += [as_seconds(usual), *map(as_seconds, through_frames(jobs_of(n_rows)[name])), ""][:3]
     cells.append(f"{later(answer_of, jobs_of(10 * n_rows)[name]) / usual:.1f}x")
     if job.draws:
-        few, many = (later(job.draws, fit_of(job), n) for n in (DRAWS, 10 * DRAWS))
+        few, many = (
+            later(job.draws, fit := fit_of(job), DRAWS),
+            timed(job.draws, fit, 10 * DRAWS)[1],
+        )
     cells += [as_seconds(few), f"{many / few:.1f}x"] if job.draws else ["", ""]
     cells += [f"{memory_gb('VmHWM'):.1f} GB", at_first]
 

@@ -17,6 +17,8 @@ def find_numbers(jaxpr: Jaxpr) -> tuple[float | None, ...]:
 
 def lift_numbers(jaxpr: Jaxpr, kept: tuple[float | None, ...]) -> tuple[Jaxpr, np.ndarray]:
     """Set a program's floats to ``kept``. Those that are None become inputs, with these values."""
+    if len(kept) != len(find_numbers(jaxpr)):
+        raise ValueError("The function has changed since it was pickled. Fit again.")
     numbers, inputs, wanted = [], list(jaxpr.invars), iter(kept)
 
     def lift(value: Any) -> Any:

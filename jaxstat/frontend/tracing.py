@@ -38,27 +38,20 @@ class Traced:
         float32: bool = False,
         kept: tuple | None = None,
     ) -> None:
-        self._function = function
-        self._options: dict = {
-            "differentiable": differentiable,
-            "literal": literal,
-            "float32": float32,
-        }
+        self._function, self._differentiable, self._literal = function, differentiable, literal
+        self._float32 = float32
         with jax.enable_x64(not float32):
             self._inputs = jax.tree.map(_shape_of, inputs)
             program = jax.make_jaxpr(lambda *inputs: function(*inputs))(*self._inputs)
             # Copies: while JAX holds a user's array as float64, their float32 code fails on it.
             arrays = [x if on_accelerator(x) else np.array(x) for x in map(_plain, program.consts)]
-            found = find_numbers(program.jaxpr)
-            self._kept = found if kept is None else kept
-            if literal:
-                self.jaxpr, numbers = program.jaxpr, np.empty(0)
-            elif len(self._kept) == len(found):
-                self.jaxpr, numbers = lift_numbers(program.jaxpr, self._kept)
-            else:
-                raise ValueError("The function has changed since it was pickled. Fit again.")
+            self._kept = find_numbers(program.jaxpr) if kept is None else kept
+            jaxpr, numbers = (
+                (program.jaxpr, ()) if literal else lift_numbers(program.jaxpr, self._kept)
+            )
+            self._program = program.replace(jaxpr=jaxpr, consts=arrays)
+            self.jaxpr = self._program.jaxpr  # not the first one, which may hold the user's arrays
             self.captured = arrays + [numbers] * bool(len(numbers))
-            self._program = program.replace(jaxpr=self.jaxpr, consts=arrays)
             self._key = _digest(_Spelled(spell(self.jaxpr), differentiable, self._lower))
         self.shape, first = program.out_avals[0].shape, self.jaxpr.invars[0]
         self.uses_first = any(one is first for step in self.jaxpr.eqns for one in step.invars)
@@ -75,8 +68,7 @@ class Traced:
     def in_float32(self) -> "Traced":
         """The same function, computing in float32. It takes the same ``captured`` arrays."""
         # It keeps its own numbers, since some depend on the precision.
-        options: dict = self._options | {"literal": True, "float32": True}
-        narrow = Traced(self._function, *self._inputs, **options)
+        narrow = self._again(literal=True, float32=True)(self._function, *self._inputs)
         if list(map(np.shape, narrow.captured)) != list(map(np.shape, self._program.consts)):
             raise ValueError('The function differs in float32. Use dtype="float64".')
         return narrow
@@ -88,11 +80,15 @@ class Traced:
         return isinstance(other, Traced) and self._key == other._key
 
     def __reduce__(self) -> tuple:
-        return partial(Traced, **self._options, kept=self._kept), (self._function, *self._inputs)
+        again = self._again(literal=self._literal, float32=self._float32, kept=self._kept)
+        return again, (self._function, *self._inputs)
+
+    def _again(self, **options: Any) -> Callable[..., "Traced"]:
+        return partial(Traced, differentiable=self._differentiable, **options)
 
     def _lower(self) -> str:
         def probe(first: Any, *rest: Any) -> Any:
-            if not self._options["differentiable"]:
+            if not self._differentiable:
                 return self(first, *rest)
             # A custom derivative is part of the program too.
             value, pull_back = jax.vjp(lambda first: self(first, *rest), first)

@@ -120,7 +120,7 @@ def test_intervals_reach_a_tail_that_starts_high():
     # Here the fit takes the tail for a bounded one, and so do its refits.
     draws = ExtremeValueMixture().fit(tops[4].x).bootstrap(64)
     ends = [draws.return_level(9000, method=m)["upper"].item() for m in ("percentile", "mirrored")]
-    assert ends[0] < truth < ends[1] == upper[4]
+    assert ends[0] < truth < ends[1] == pytest.approx(upper[4], rel=1e-12)
 
 
 def test_clustered_values_need_no_dates(x):
