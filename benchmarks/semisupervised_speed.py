@@ -41,9 +41,17 @@ def ours(data, device, *, target, method, n_draws):
     return (fit.bootstrap(n_draws) if n_draws else fit).conf_int().to_numpy().T
 
 
-def ppi_interval(data, *, target):
+def import_ppi_py():
+    """It asks for ``penalty=None``, which scikit-learn 1.10 no longer takes."""
     import ppi_py
+    from sklearn.linear_model import LogisticRegression
 
+    ppi_py.ppi.LogisticRegression = lambda penalty, **rest: LogisticRegression(C=np.inf, **rest)
+    return ppi_py
+
+
+def ppi_interval(data, *, target):
+    ppi_py = import_ppi_py()
     X, y, f, X_unlabeled, f_unlabeled = data
     if target == "logistic":
         ppi_py.ppi_logistic_ci(

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
-from jaxstat.engine.linalg import solve_positive, take, weighted_grams, weighted_sums
+from jaxstat.engine.linalg import take, weighted_grams, weighted_sums
 from jaxstat.engine.precision import epsilon
 from jaxstat.engine.solve import Solution
 from jaxstat.engine.status import status_of
@@ -76,12 +77,12 @@ def solve_regression(
         # b = 1 − a, and the residual y − x'θ is over − under.
         count, theta, a, b, under, over, gap = state
         ease = 1 / (under / a + over / b)
-        gram = total(weighted_grams, ease)
+        root = lax.linalg.cholesky(total(weighted_grams, ease), symmetrize_input=False)
 
         def direction(push_under: Array | float, push_over: Array | float) -> tuple:
             pull = over - under + push_under / a - push_over / b
             imbalance = total(weighted_sums, ease * pull + a - 1 + tau) + level
-            move = solve_positive(gram, imbalance[:, None])[:, 0]
+            move = cho_solve((root, True), imbalance)
             da = jnp.where(live, ease * (pull - scores(move)), 0)
             d_under = jnp.where(live, (push_under - under * da) / a - under, 0)
             d_over = jnp.where(live, (push_over + over * da) / b - over, 0)

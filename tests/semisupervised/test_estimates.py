@@ -1,13 +1,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import ppi_py
 import pytest
 from scipy import optimize, special, stats
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import jaxstat as js
+from benchmarks.semisupervised_speed import import_ppi_py
 from jaxstat import CovariateLaw, SemiSupervised, semisupervised
 from jaxstat.semisupervised import bases, designs
 from jaxstat.semisupervised.estimator import feature_plan
@@ -29,6 +29,8 @@ from tests.semisupervised.data import (
     variance,
     y,
 )
+
+ppi_py = import_ppi_py()
 
 SMALL_Y, SMALL_G = [1, 3, 2, 5, 4, 8, 6, 12], np.arange(1.0, 9)
 SMALL_UNLABELLED = np.array([2.0, 4, 5, 7, 9, 10, 3, 6, 8, 11, 12, 7])
