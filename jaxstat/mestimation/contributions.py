@@ -136,8 +136,9 @@ def _by_series(
         settled = (size(terms) <= epsilon(plain) ** 1.5 * size(first)).all()
         return k + 1, terms, total + terms[0], settled
 
+    start = 0, first, plain, jnp.array(False)
     *_, total, settled = lax.while_loop(
-        lambda state: (state[0] < _MAX_TERMS) & ~state[-1], add_term, (0, first, plain, False)
+        lambda state: (state[0] < _MAX_TERMS) & ~state[-1], add_term, start
     )
     return total, settled
 

@@ -34,5 +34,6 @@ def roughness(
     if p <= 2 * _MIXTURES or sample.rows.weights.size < 100 * p**2:
         return along(moves)
     # Among so many rows, smooth equations stay linear when all the parameters move at once.
-    mixed = along(np.random.default_rng(0).standard_normal((_MIXTURES, p)) @ moves)
+    mixtures = np.random.default_rng(0).standard_normal((_MIXTURES, p))
+    mixed = along(jnp.dot(mixtures, moves))
     return lax.cond(mixed.max() < _CLEARLY_SMOOTH, lambda: mixed, lambda: along(moves))
