@@ -110,13 +110,13 @@ def test_ctrl_c_stops_a_run_between_two_batches(monkeypatch, request):
     gc.disable()
     request.addfinalizer(gc.enable)
 
-    def press_at_the_fifth(*args):
+    def press_after_a_few(*args):
         n_batches.append(1)
-        if len(n_batches) == 5:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if len(n_batches) >= 5 and threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
         return run(*args)
 
-    monkeypatch.setattr(Runtime, "run", press_at_the_fifth)
+    monkeypatch.setattr(Runtime, "run", press_after_a_few)
     with pytest.raises(KeyboardInterrupt):
         fit.bootstrap(1_000_000)
     assert len(n_batches) < 100
