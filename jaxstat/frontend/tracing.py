@@ -61,9 +61,8 @@ class Traced:
         leaves, program = jax.tree.leaves(own), self._program
         leaves += [captured[-1][place] for place in range(len(program.in_avals) - len(leaves))]
         consts = list(map(_cast, captured, (one.aval for one in self.jaxpr.constvars)))
-        return jaxpr_as_fun(program.replace(consts=consts))(*map(_cast, leaves, program.in_avals))[
-            0
-        ]
+        function = jaxpr_as_fun(program.replace(consts=consts))
+        return function(*map(_cast, leaves, program.in_avals))[0]
 
     def in_float32(self) -> "Traced":
         """The same function, computing in float32. It takes the same ``captured`` arrays."""
