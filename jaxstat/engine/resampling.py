@@ -28,7 +28,7 @@ class Scheme:
         block: the length of circular blocks of consecutive rows, for a series. It ignores ``law``.
         frequencies: (n,) how many identical rows each row stands for.
         n_units: how many units are real, if the rest are padding.
-        all_large: a promise that no stratum is that small, which halves the time of a draw.
+        all_large: a promise that no stratum is that small, which spares a draw the counts.
     """
 
     law: str = field(default="exponential", metadata={"static": True})

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 _SMALLEST = 176  # its doublings lie 10% to 40% above the round sizes that people choose
+SHARED_ROWS = _SMALLEST << 5  # a program that is cheap to run may serve all smaller samples too
 _COARSE_UP_TO = _SMALLEST << 8, _SMALLEST << 10
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import fft, sparse
 
 from jaxstat.frontend.options import check_choice, check_non_negative
+from jaxstat.frontend.series import is_dated
 from jaxstat.frontend.units import Units
 from jaxstat.frontend.warnings import warn
 
@@ -148,7 +149,7 @@ def check_series(units: Units, subject: str) -> None:
             f"{subject} needs an unbroken series, so rows inside it cannot be missing, have zero "
             "weight, or have a freq_weight."
         )
-    if not isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) or len(index) < 2:
+    if not is_dated(index) or len(index) < 2:
         return
     steps = np.diff(index.asi8)
     if not ((steps > 0).all() or (steps < 0).all()):

@@ -1,10 +1,10 @@
 """Padded sizes for the weights' programs. A small one runs far faster than it compiles."""
 
-from jaxstat.frontend.padding import capacity
+from jaxstat.frontend.padding import SHARED_ROWS, capacity
 
 
 def padded_rows(n_rows: int) -> int:
-    return next((size for size in (352, 1408, 5632) if n_rows <= size), capacity(n_rows))
+    return next((size for size in (352, 1408, SHARED_ROWS) if n_rows <= size), capacity(n_rows))
 
 
 def padded_targets(n_target: int) -> int:

@@ -14,11 +14,9 @@ from jaxstat.error_rate.estimator.result import METHODS, ErrorInterval
 from jaxstat.error_rate.estimator.sample import read_sample
 from jaxstat.error_rate.estimator.solvers import SOLVERS
 from jaxstat.frontend.options import check_choice, check_count, check_level, check_non_negative
-from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
+from jaxstat.frontend.padding import SHARED_ROWS, capacity, pad_rows, pad_weights
 from jaxstat.frontend.rows import MISSING
 from jaxstat.frontend.runtime import Program, Runtime, as_key
-
-_LEAST_PADDED = 5000  # rows. One fit is cheap, so all smaller samples share its program.
 
 
 def error_interval(
@@ -77,9 +75,9 @@ def error_interval(
     penalty = penalised / n if penalty is None else float(penalty)
     ridge = np.array([penalty * (place != scaling.constant) for place in range(len(sample.names))])
     rows, labels = scaling.apply(sample.matrix, padded=True), pad_rows(sample.y)
-    size = capacity(max(n, _LEAST_PADDED))
+    size = max(capacity(n), SHARED_ROWS)
     padded = pad_rows(rows, size), pad_rows(labels, size), pad_weights(np.ones(n), size)
-    program = Program.of(_fit, cold=size == capacity(_LEAST_PADDED), loss=loss)
+    program = Program.of(_fit, cold=size == SHARED_ROWS, loss=loss)
     coef, _, status = runtime.run(program, *padded, ridge)
     if status != Status.CONVERGED:
         raise ValueError(

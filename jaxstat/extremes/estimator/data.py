@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxstat.frontend.plots import time_axis
 from jaxstat.frontend.rows import keep_rows, usable_rows
-from jaxstat.frontend.series import Timeline, as_series
+from jaxstat.frontend.series import Timeline, as_series, is_dated
 from jaxstat.frontend.tables import as_numbers
 from jaxstat.frontend.warnings import warn
 
@@ -30,7 +30,7 @@ class Observed:
         column = frame.iloc[:, 0]
         if column.dtype.kind in "Mm":
             raise ValueError(f"x must hold numbers, not {column.dtype}.")
-        if dated := isinstance(column.index, pd.DatetimeIndex | pd.PeriodIndex):
+        if dated := is_dated(column.index):
             column = column.sort_index(kind="stable")
             per_year = per_year or _rows_per_year(column.index)
         values = as_numbers(column, "x")

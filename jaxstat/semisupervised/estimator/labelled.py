@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxstat.frontend.padding import capacity, pad_rows, pad_weights
+from jaxstat.frontend.padding import SHARED_ROWS, capacity, pad_rows, pad_weights
 from jaxstat.frontend.runtime import Program, Runtime
 from jaxstat.frontend.sandwich import TWO_WAY, sum_within
 from jaxstat.mestimation.equations import SingleIndex
@@ -14,8 +14,7 @@ from jaxstat.mestimation.estimator.base import Sandwich
 from jaxstat.mestimation.estimator.programs import Problem
 from jaxstat.semisupervised.estimator import programs
 
-# A fit is several programs. Where padding is cheap, they serve all sizes up to this one.
-_LEAST_ROWS, _FEW_PARAMETERS = 5632, 32
+_FEW_PARAMETERS = 32  # up to which a fit's several programs can afford to pad to SHARED_ROWS
 
 
 class Influence(NamedTuple):
@@ -52,7 +51,7 @@ class Labelled:
             )
         by_row = isinstance(self.setup.equations.function, SingleIndex) and self.clusters is None
         cheap = len(self.theta) <= _FEW_PARAMETERS and (by_row or not self.variance.power)
-        self.least_rows = _LEAST_ROWS if cheap else 0
+        self.least_rows = SHARED_ROWS if cheap else 0
         self.influence = self.expand(self.theta)
 
     @property
